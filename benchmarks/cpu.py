@@ -8,6 +8,7 @@ a batch processor to an exporter that drops them.
 import argparse
 import asyncio
 import inspect
+import itertools
 import logging
 import os
 import statistics
@@ -27,6 +28,7 @@ INSTRUMENTORS = {
     "OpenInference": "openinference.instrumentation.openai:OpenAIInstrumentor",
 }
 PEERS = [*INSTRUMENTORS, "LiteLLM Router"]
+INSTRUMENTED = "tryspan.instrument()"
 ROUND_SECONDS = 0.06
 
 
@@ -57,9 +59,16 @@ class Workload:
     tools: int = 0
     weather: Weather = field(default_factory=Weather)
     peers: bool = False
+    way: str = ""
+    """How the client is set up or called, if not by `wrap(client)` and `create`."""
 
 
 SINGLY = Weather(gap=0.0002)
+BUSY_HEADERS = Weather(rate=1e6, burst=1e6, cookie=True)
+WAYS = (
+    "instrument()", "Azure", "3 keys", "a deadline", "hedged", "bound to an operation",
+    "parse()", "with_raw_response", "with_options()", "a new header each time",
+)  # fmt: skip
 WORKLOADS = {
     "small chat call": Workload("chat", "words-8", peers=True),
     "agent request: 121 messages, 20 tools": Workload("chat", "words-8", messages=121, tools=20, peers=True),
@@ -74,6 +83,11 @@ WORKLOADS = {
     "small Responses call": Workload("responses", "words-8"),
     "Responses agent request": Workload("responses", "words-8", messages=121, tools=20),
     "embeddings, 16 of 1536": Workload("embeddings", "vectors-1536"),
+    "small chat call, with rate-limit headers and a cookie": Workload("chat", "words-8", weather=BUSY_HEADERS),
+    **{f"small chat call, {way}": Workload("chat", "words-8", way=way) for way in WAYS},
+    "agent request, instrument()": Workload("chat", "words-8", messages=121, tools=20, way="instrument()"),
+    "chat stream, instrument()": Workload("chat", "words-400", True, way="instrument()"),
+    "chat stream, stream()": Workload("chat", "words-400", True, way="stream()"),
     "Anthropic small call": Workload("anthropic", "words-8"),
     "Anthropic agent request": Workload("anthropic", "words-8", messages=121, tools=20),
     "Anthropic stream, 400 events": Workload("anthropic", "words-400", True),
@@ -106,7 +120,49 @@ def turn_telemetry_on(contender):
     if contender in INSTRUMENTORS:
         module, name = INSTRUMENTORS[contender].split(":")
         getattr(import_module(module), name)().instrument()
+    if contender == INSTRUMENTED:
+        import_module("tryspan").instrument()
     return lambda: tracers.force_flush() and exporter.spans
+
+
+def chat_caller(contender, way, sync, url, ask):
+    import openai
+
+    tryspan = import_module("tryspan") if contender.startswith("tryspan") else None
+    if way == "Azure":
+        kind = openai.AzureOpenAI if sync else openai.AsyncAzureOpenAI
+        client = kind(azure_endpoint=url, api_key="sk-benchmark", api_version="2024-10-21")
+    else:
+        client = (openai.OpenAI if sync else openai.AsyncOpenAI)(base_url=url, api_key="sk-benchmark")
+    if tryspan and way != "instrument()":
+        options = {
+            "3 keys": {"keys": [f"sk-benchmark-{n}" for n in range(3)]},
+            "a deadline": {"retry": tryspan.Retry(deadline=30)},
+            "hedged": {} if sync else {"hedge": tryspan.Hedge()},
+        }
+        client = tryspan.wrap(client, **options.get(way, {}))
+        client = tryspan.operation("benchmark").bind(client) if way == "bound to an operation" else client
+    chat, numbers = client.chat.completions, itertools.count()
+    unstreamed = {name: value for name, value in ask.items() if name != "stream"}
+
+    async def raw():
+        return (await done(chat.with_raw_response.create(**ask))).parse()
+
+    async def helper():
+        if sync:
+            with chat.stream(**unstreamed) as stream:
+                yield stream.get_final_completion()
+        else:
+            async with chat.stream(**unstreamed) as stream:
+                yield await stream.get_final_completion()
+
+    return {
+        "parse()": lambda: chat.parse(**unstreamed),
+        "stream()": helper,
+        "with_raw_response": raw,
+        "with_options()": lambda: client.with_options(timeout=30).chat.completions.create(**ask),
+        "a new header each time": lambda: chat.create(**ask, extra_headers={"x-number": str(next(numbers))}),
+    }.get(way, lambda: client.chat.completions.create(**ask))
 
 
 def caller(contender, work, sync, url):
@@ -157,23 +213,26 @@ def caller(contender, work, sync, url):
         }
         create = models.generate_content_stream if work.stream else models.generate_content
         return lambda: create(model=work.model, contents=contents, config=config) if gemini else None
+    if work.api in ("chat", "neutral"):
+        return chat_caller(contender, work.way, sync, url, chat_ask)
     client = wrap((openai.OpenAI if sync else openai.AsyncOpenAI)(base_url=url, api_key="sk-benchmark"))
     if work.api == "responses":
         return lambda: client.responses.create(
             **ask, input=plain, tools=[{"type": "function", **each} for each in tools]
         )
-    if work.api == "embeddings":
-        return lambda: client.embeddings.create(model=work.model, input=[words(50)] * 16)
-    return lambda: client.chat.completions.create(**chat_ask)
+    return lambda: client.embeddings.create(model=work.model, input=[words(50)] * 16)
 
 
-async def run(call, stream, sync, count):
+async def done(result):
+    return await result if inspect.isawaitable(result) else result
+
+
+async def run(call, stream, count):
     """CPU seconds for each of `count` calls, all threads included."""
     started = time.process_time()
     for _ in range(count):
-        reply = call()
-        reply = await reply if inspect.isawaitable(reply) else reply
-        if stream and not sync:
+        reply = await done(call())
+        if stream and hasattr(reply, "__aiter__"):
             async for _ in reply:
                 pass
         elif stream:
@@ -192,11 +251,11 @@ async def serve(contender, url):
         if (name, mode) not in calls:
             before = spans and spans()
             calls[name, mode] = caller(contender, WORKLOADS[name], mode == "sync", url)
-            await run(calls[name, mode], WORKLOADS[name].stream, mode == "sync", 3)
+            await run(calls[name, mode], WORKLOADS[name].stream, 3)
             if spans and spans() == before:
                 print("untraced", flush=True)
                 continue
-        print(await run(calls[name, mode], WORKLOADS[name].stream, mode == "sync", int(count)), flush=True)
+        print(await run(calls[name, mode], WORKLOADS[name].stream, int(count)), flush=True)
 
 
 def start(stack, contender, url):
@@ -234,12 +293,12 @@ def main():
     print(f"| workload (sync / async) | bare SDK, ms | {' | '.join(names)} |\n|---|" + "--:|" * (len(names) + 1))
     with provider.running() as url, ExitStack() as stack:
         bare, *contenders = (start(stack, name, url) for name in ("bare", *names))
+        instrumented = start(stack, INSTRUMENTED, url)
         for name, work in WORKLOADS.items():
             if args.only in name and (work.peers or not args.peers):
                 control(url, work.weather)
-                cells = [
-                    [ratio(bare, each, name, mode, args.rounds) for mode in ("sync", "async")] for each in contenders
-                ]
+                runners = [instrumented] if work.way == "instrument()" else contenders
+                cells = [[ratio(bare, each, name, mode, args.rounds) for mode in ("sync", "async")] for each in runners]
                 cells.insert(
                     0, [f"{1000 * min(bare(name, mode, 3) for _ in range(3)):.1f}" for mode in ("sync", "async")]
                 )

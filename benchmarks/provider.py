@@ -50,6 +50,7 @@ class Weather:
     """Requests a second for each key. 0: no limit."""
     burst: float = 10.0
     one_account: bool = False
+    cookie: bool = False
     gap: float = 0.0
     """Seconds between the events of a stream. 0: they are written together."""
 
@@ -167,7 +168,8 @@ class Server:
         pieces = answer(path, body.get("model") or path.rpartition("/")[2].partition(":")[0], stream)
         if fate in ("dies", "cut"):
             pieces = pieces[: 1 if fate == "dies" else len(pieces) // 2] if stream else [pieces[0][:20]]
-        start = head(200, {"content-type": "text/event-stream" if stream else "application/json", **limits})
+        cookie = {"set-cookie": "visit=0123456789abcdef; path=/; HttpOnly"} if weather.cookie else {}
+        start = head(200, {"content-type": "text/event-stream" if stream else "application/json", **limits, **cookie})
         if not weather.gap:
             return writer.write(start + chunked([*pieces, b""]))
         writer.write(start)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from .clock import SYSTEM_CLOCK, Clock
 from .credentials import Credential
-from .model import Category, Failure, Frozen, Json, Outcome, StopReason
+from .model import Category, Failure, Frozen, Json, Outcome, StopReason, made_often
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -25,6 +25,7 @@ T = TypeVar("T")
 _SET_BY_CHAIN: Any = None
 
 
+@made_often
 @dataclass(frozen=True)
 class Request(Frozen):
     method: str
@@ -63,6 +64,7 @@ class Target(Frozen):
         return f"{self.scheme}://{self.host}:{self.port}"
 
 
+@made_often
 @dataclass(frozen=True)
 class Call(Frozen):
     request: Request
@@ -175,6 +177,7 @@ class Body:
         """Close without waiting, from any thread."""
 
 
+@made_often
 @dataclass(frozen=True)
 class Reply(Frozen):
     """A whole reply has `content`, one that is still arriving has `body`, and a failed one has `failure`."""

@@ -27,6 +27,8 @@ class Credential:
         return self._echo.sub(f"<{self.id}>".encode(), data)
 
     def scrub_text(self, text: str) -> str:
+        if len(text) < len(self.secret):
+            return text
         return self.scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     @cached_property

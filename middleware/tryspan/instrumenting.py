@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ def instrument(**options: Any) -> None:
         uninstrument()
         _undo.append(retired.set)
     for package in SEAMS:
-        wrapt.register_post_import_hook(partial(_patch, package, chain, retired), package)
+        wrapt.register_post_import_hook(partial(_patch_sdk, package, chain, retired), package)
 
 
 def uninstrument() -> None:
@@ -39,13 +39,21 @@ def uninstrument() -> None:
             _undo.pop()()
 
 
-def _patch(package: str, chain: Chain, retired: threading.Event, _module: object) -> None:
+def _patch_sdk(package: str, chain: Chain, retired: threading.Event, _module: object) -> None:
+    import wrapt
+
     from .seams.base import seam_named
 
     seam = seam_named(package)
+    _apply(seam.patches(chain, retired), retired)
+    for name in seam.resources:
+        wrapt.register_post_import_hook(lambda module: _apply(seam.resource_patches(module, retired), retired), name)
+
+
+def _apply(patches: Iterable[tuple[type, str, object]], retired: threading.Event) -> None:
     with _lock:
         if not retired.is_set():
-            for owner, name, replacement in seam.patches(chain, retired):
+            for owner, name, replacement in patches:
                 _undo.append(partial(_restore, owner, name, vars(owner)[name], replacement))
                 setattr(owner, name, replacement)
 

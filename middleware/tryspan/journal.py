@@ -63,7 +63,7 @@ class Attempt:
         self.call = call
         self.number = number
         self.started = call.clock.now()
-        self.queued: float = journal.queued - sum([earlier.queued for earlier in journal.attempts])
+        self.queued: float = journal.queued and journal.queued - sum(earlier.queued for earlier in journal.attempts)
         self.cutoff = min(call.deadline, self.started + call.attempt_timeout)
         self.status: int | None = None
         self.headers: Mapping[str, str] = {}
@@ -170,7 +170,8 @@ class Journal:
             return
         self.over = True
         for attempt in self.attempts:
-            attempt.end(failure=failure)
+            if attempt.ended is None:
+                attempt.end(failure=failure)
         outcome = outcome or (self.answering.outcome if self.answering else Outcome(State.CANCELLED))
         self.outcome = outcome.replace(state=State.FAILED) if failure else outcome
         self.failure = failure
@@ -214,7 +215,9 @@ class Journal:
             outcome = answering.progress().replace(state=State.RUNNING)
         last = answering or (self.attempts[-1] if self.attempts else None)
         call = last.call if last else self.opening
-        request_ids = [each.request_id for each in (*self.attempts, last) if each and each.request_id]
+        request_id = last.request_id if last else None
+        if not request_id:
+            request_id = next((each.request_id for each in reversed(self.attempts) if each.request_id), None)
         finished = outcome.state in FINISHED
         return CallRecord(
             self.operation_id,
@@ -222,7 +225,7 @@ class Journal:
             outcome.state,
             call.target.provider,
             outcome.model or call.model,
-            request_ids[-1] if request_ids else None,
+            request_id,
             outcome.usage if last else None,
             outcome.text if finished else None,
             "" if finished else outcome.text,

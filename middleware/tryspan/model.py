@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 
 class Frozen:
@@ -15,12 +16,27 @@ class Frozen:
 
     def replace(self, **changes: Any) -> Self:
         """Like `dataclasses.replace`, at a fifth of its cost: every call makes several copies."""
-        copy = object.__new__(type(self))
-        fields = copy.__dict__
-        fields.update(self.__dict__, **changes)
-        if len(fields) != len(self.__dict__):
+        values = self.__dict__ | changes
+        if len(values) != len(self.__dict__):
             raise TypeError(f"{type(self).__name__} has no field {min(changes.keys() - self.__dict__.keys())!r}")
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", values)
         return copy
+
+
+def made_often(kind: type[T]) -> type[T]:
+    """Give a frozen dataclass an `__init__` that sets all its fields in one step, and not one by one."""
+    names: dict[str, Any] = {"assign": object.__setattr__, "MISSING": MISSING}
+    parameters, values = [], []
+    for each in fields(cast(Any, kind)):
+        name, is_made = each.name, each.default_factory is not MISSING
+        names[f"default_{name}"], names[f"make_{name}"] = each.default, each.default_factory
+        parameters.append(f"{name}=default_{name}" if is_made or each.default is not MISSING else name)
+        values.append(f"{name!r}: " + (f"make_{name}() if {name} is MISSING else {name}" if is_made else name))
+    exec(f"def __init__(self, {', '.join(parameters)}): assign(self, '__dict__', {{{', '.join(values)}}})", names)
+    names["__init__"].__qualname__ = kind.__init__.__qualname__
+    kind.__init__ = names["__init__"]  # type: ignore[method-assign]
+    return kind
 
 
 class State(StrEnum):
@@ -76,6 +92,7 @@ TRANSIENT = OUTAGES | {Category.RATE_LIMITED}
 KEY_FAULTS = frozenset({Category.AUTH, Category.PERMISSION, Category.QUOTA_EXHAUSTED})
 
 
+@made_often
 @dataclass(frozen=True)
 class Usage:
     """Token counts. The first two are totals: they include the cached and the reasoning tokens."""
@@ -167,6 +184,7 @@ class Failure(Frozen):
         return not self.sent or self.status == 429 or (turned_away and 400 <= (self.status or 0) < 500)
 
 
+@made_often
 @dataclass(frozen=True)
 class Outcome(Frozen):
     """What a reply said, or has said so far."""
@@ -183,6 +201,7 @@ class Outcome(Frozen):
     reasoning: str = field(default="", repr=False)
 
 
+@made_often
 @dataclass(frozen=True)
 class AttemptRecord:
     number: int
@@ -199,6 +218,7 @@ class AttemptRecord:
     """0 is the wrapped client, 1 the first fallback."""
 
 
+@made_often
 @dataclass(frozen=True)
 class CallRecord:
     operation_id: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from .errors import RECORD_ATTRIBUTE
@@ -25,7 +24,10 @@ RESPONSE_ATTRIBUTES = ("http_response", "response", "_response")
 
 def remember(result: T, journal: HasRecord) -> T:
     key, journals = id(result), _JOURNALS
-    with suppress(TypeError):  # None, str and dict take no weak reference
+    known = journals.get(key)
+    if (
+        not (known and known[1] is journal) and type(result).__weakrefoffset__
+    ):  # None, str and dict take no weak reference
         journals[key] = weakref.ref(result, lambda _: journals.pop(key, None)), journal
     return result
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from ..clock import Clock
@@ -26,6 +27,7 @@ _REQUEST_ID_HEADERS = (
     "x-generation-id",
     "mistral-correlation-id",
 )
+_MAX_REASON_CHARS = 512  # past any name, so that a cut word is still refused
 _TOOL_SECRETS = ("headers", "authorization", "server_url", "mcpServers")
 
 
@@ -54,6 +56,10 @@ class Dialect:
     # The request
 
     def has_side_effects(self, body: Json) -> bool:
+        return False
+
+    def may_be_queued(self, body: Json) -> bool:
+        """It asks for a reply before the answer is finished."""
         return False
 
     def needs_provider_state(self, body: Json) -> bool:
@@ -167,9 +173,7 @@ class Dialect:
         return None
 
     def reason(self, word: Any, choice: int = 0) -> Event:
-        word = as_name(as_text(word).replace(": ", ":"))  # as in "content_filter: PROHIBITED_CONTENT"
-        meanings = (self.reasons[part] for part in word.lower().split(":") if part in self.reasons)
-        return Kind.REASON, Reason(word, next(meanings, State.COMPLETED)), choice
+        return Kind.REASON, _reason(self, as_text(word)[:_MAX_REASON_CHARS]), choice
 
     def _error_in(self, data: Any) -> list[Event]:
         first = data[0] if type(data) is list and data else data
@@ -181,9 +185,17 @@ class Dialect:
 
     def _usage_if_possible(self, raw: Json) -> Usage | None:
         """A reply that arrived whole is not thrown away for its usage."""
-        with suppress(Fault):
+        try:
             return self.usage(raw)
-        return None
+        except Fault:
+            return None
+
+
+@lru_cache(maxsize=256)
+def _reason(dialect: Dialect, word: str) -> Reason:
+    word = as_name(word.replace(": ", ":"))  # as in "content_filter: PROHIBITED_CONTENT"
+    meanings = (dialect.reasons[part] for part in word.lower().split(":") if part in dialect.reasons)
+    return Reason(word, next(meanings, State.COMPLETED))
 
 
 def started(data: Json, id_field: str = "id", model_field: str = "model") -> Event:

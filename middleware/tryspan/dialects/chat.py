@@ -42,7 +42,7 @@ class Chat(Dialect):
     }
 
     def has_side_effects(self, body: Json) -> bool:
-        return any(tool.get("type") == "mcp" for tool in as_dicts(body.get("tools")))
+        return "tools" in body and any(tool.get("type") == "mcp" for tool in as_dicts(body.get("tools")))
 
     def needs_provider_state(self, body: Json) -> bool:
         parts = (part for message in as_dicts(body.get("messages")) for part in as_dicts(message.get("content")))
@@ -85,8 +85,9 @@ class Chat(Dialect):
         return events
 
     def _says_something(self, choice: Json) -> bool:
-        explained = choice.get("error") or self.reason(choice.get("finish_reason"))[1].meaning is not State.COMPLETED
-        return bool(explained) or type(choice.get("message")) is dict or "text" in choice
+        if type(choice.get("message")) is dict or "text" in choice or choice.get("error"):
+            return True
+        return self.reason(choice.get("finish_reason"))[1].meaning is not State.COMPLETED
 
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
         events = [started(data)] if opening else []
@@ -131,7 +132,7 @@ class Chat(Dialect):
                 events.append((Kind.REFUSAL, refusal, index))
             if reasoning := as_text(delta.get("reasoning_content") or delta.get("reasoning")):
                 events.append((Kind.REASONING, reasoning, index))
-            elif any(is_filled(delta[name]) for name in _OTHER_OUTPUT & delta.keys()):
+            elif (others := _OTHER_OUTPUT & delta.keys()) and any(is_filled(delta[name]) for name in others):
                 events.append((Kind.OUTPUT, None, index))
             if legacy := as_dict(delta.get("function_call")):
                 calls.append({"function": legacy})

@@ -41,6 +41,9 @@ class Responses(Dialect):
 
         return bool(body.get("background") or body.get("conversation") or any(map(acts, as_dicts(body.get("tools")))))
 
+    def may_be_queued(self, body: Json) -> bool:
+        return bool(body.get("background"))
+
     def needs_provider_state(self, body: Json) -> bool:
         items = as_dicts(body.get("input"))
         return bool(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -66,11 +65,11 @@ class Route(NamedTuple):
     stream: bool = False
 
     def body_of(self, content: bytes) -> Json | None:
-        if self.dialect.operation:
-            with suppress(ValueError):
-                if type(body := loads(content)) is dict:
-                    return body
-        return None
+        try:
+            body = loads(content) if self.dialect.operation else None
+        except ValueError:
+            return None
+        return body if type(body) is dict else None
 
     def call(self, request: Request, *, stream: bool = False, **fields: Any) -> Call:
         """`stream` counts only for an endpoint that is not inference: the others say it themselves."""

@@ -31,7 +31,7 @@ class Breaker(Layer):
         # With the path, since a gateway serves several targets from one origin.
         entry = f"breaker {call.model} {call.request.path if call.dialect.operation else ''}"
         # Probing costs a call an attempt, so one that has only its last leaves it to others for a while.
-        admit = partial(_admit, entry, reluctant=call.patient and bool(call.failures) and not call.attempts_left)
+        admit = partial(_admit, entry, reluctant=bool(call.failures) and call.patient and not call.attempts_left)
         while wait := await call.ask(admit):
             if not call.patient or call.time_left() <= _POLL_SECONDS or call.journal.over:
                 reason = StopReason.RETRY_DEADLINE_EXHAUSTED if call.patient else StopReason.BREAKER_OPEN

@@ -11,6 +11,7 @@ from ..model import Category, Failure, Outcome, State
 
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
+_COMPLETED = Outcome(State.COMPLETED)
 _ERROR_BODY_SECONDS = 2.0  # the status alone will do, so a body that stalls does not hold up the retry
 
 
@@ -28,10 +29,10 @@ class Classify(Layer):
             return reply
         inference = bool(call.dialect.operation)
         content, failure = await _read(reply, call.answer_by, MAX_ANSWER_BYTES if inference else inf)
-        outcome = None if failure else Outcome(State.COMPLETED)
+        outcome = None if failure else _COMPLETED
         if inference and not failure:
             outcome, failure = call.dialect.read_whole(content)
-            if outcome.state is State.ACCEPTED and not (call.request.body or {}).get("background"):
+            if outcome.state is State.ACCEPTED and not call.dialect.may_be_queued(call.request.body or {}):
                 failure = Failure(
                     Category.PROTOCOL, "the server sent an unfinished answer to a request that was to wait for it"
                 )

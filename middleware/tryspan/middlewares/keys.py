@@ -33,12 +33,9 @@ class Keys(Layer, Listener):
         if not pool:
             return _with_renewal(call, await next(call))
         bench = Bench(pool, call, await _owner(call) if len(pool) > 1 else None)
-        hesitate_until = call.clock.now() + min(_HESITATION_SECONDS, call.time_left() / 4)
-        while not (choice := await call.ask(partial(bench.choose, hesitant=call.clock.now() < hesitate_until))):
-            await call.queue(_POLL_SECONDS)
-        key, wait = choice
-        used_to_waiting = call.patient or (call.journal.queued and not call.has_fallback)
-        if 0 < wait < min(call.time_left(), inf if used_to_waiting else _BRIEF_WAIT_SECONDS):
+        choice = await call.ask(partial(bench.choose, hesitant=True))
+        key, wait = choice or await _after_trials(call, bench)
+        if wait and wait < _patience(call):
             await call.queue(wait)
             again = await call.ask(partial(bench.choose, hesitant=False))  # others have woken up too
             key = again[0] if again else key
@@ -63,6 +60,20 @@ class Keys(Layer, Listener):
     def _pool_for(self, call: Call) -> tuple[Credential, ...]:
         pool = self._pool if call.target.keys is None else call.target.keys
         return pool or ((call.credential,) if call.credential else ())
+
+
+async def _after_trials(call: Call, bench: Bench) -> tuple[Credential, float]:
+    """Give the first few requests on each key a moment to show which keys work."""
+    until, choice = call.clock.now() + min(_HESITATION_SECONDS, call.time_left() / 4), None
+    while not choice:
+        await call.queue(max(min(_POLL_SECONDS, until - call.clock.now()), 0.0))
+        choice = await call.ask(partial(bench.choose, hesitant=call.clock.now() < until - 1e-6))
+    return choice
+
+
+def _patience(call: Call) -> float:
+    used_to_waiting = call.patient or (call.journal.queued and not call.has_fallback)
+    return min(call.time_left(), inf if used_to_waiting else _BRIEF_WAIT_SECONDS)
 
 
 def _previous(call: Call) -> str | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import deque
-from typing import Any
+from collections import defaultdict, deque
+from functools import partial
+from typing import Any, NamedTuple
 
 from opentelemetry import metrics
 
@@ -27,6 +28,14 @@ HISTOGRAMS = {
     "inference.operation.input_tokens": "{token}",
     "inference.operation.output_tokens": "{token}",
     "embeddings.operation.input_tokens": "{token}",
+}
+_USAGE = [f"{_PREFIX}inference.usage.{name}" for name in attributes.USAGE_NAMES]
+# Each with its unit, its description, and the label that it has besides those of the call.
+COUNTERS = {
+    **{name: ("{token}", "", "" if "reasoning" in name else "gen_ai.token.modality") for name in _USAGE},
+    "tryspan.attempts": ("{attempt}", "Requests sent", "tryspan.state"),
+    "tryspan.retries": ("{attempt}", "Failed attempts that were retried", "tryspan.error.category"),
+    "tryspan.wasted_tokens": ("{token}", "Tokens of attempts that gave no answer", "gen_ai.token.type"),
 }
 MAX_LABEL_SETS = 100
 _MAKING = threading.Lock()
@@ -55,27 +64,37 @@ class Metrics(Layer, Listener):
             instruments.record(*self._later.popleft())
 
 
+class _Series(NamedTuple):
+    """One set of labels, and its counters: by their name and the value of their own label."""
+
+    labels: attributes.Attributes
+    sums: defaultdict[tuple[str, str], int]
+
+
 class _Instruments:
+    """Counters are summed here and read at collection, for a twentieth of what the SDK takes for each `add`."""
+
     def __init__(self, meter: metrics.Meter) -> None:
+        self._series: dict[tuple[Any, ...], _Series] = {}
+        self._lock = threading.Lock()
         self._histograms = {
             name: meter.create_histogram(
                 _PREFIX + name, unit, explicit_bucket_boundaries_advisory=_SECONDS if unit == "s" else _TOKENS
             )
             for name, unit in HISTOGRAMS.items()
         }
-        self._usage = [_Sums(meter, f"{_PREFIX}inference.usage.{name}", "{token}") for name in attributes.USAGE_NAMES]
-        self._attempts = _Sums(meter, "tryspan.attempts", "{attempt}", "Requests sent")
-        self._retries = _Sums(meter, "tryspan.retries", "{attempt}", "Failed attempts that were retried")
-        self._wasted = _Sums(meter, "tryspan.wasted_tokens", "{token}", "Tokens of attempts that gave no answer")
-        self._seen: set[tuple[Any, ...]] = set()
+        for name, (unit, description, label) in COUNTERS.items():
+            meter.create_observable_counter(name, [partial(self._observe, name, label)], unit, description)
 
     def record(self, journal: Journal, attempts: list[Attempt], answering: Attempt | None, now: float) -> None:
-        labels = None
+        series = None
         for attempt in attempts:
-            labels = self._labels(attempt.call, attempt.outcome.model)
-            self._record_attempt(attempt, labels, answered=attempt is answering)
-        if labels is None or (answering and answering is not attempts[-1]):
-            labels = self._labels(answering.call if answering else journal.opening, journal.outcome.model)
+            series = self._series_of(attempt.call, attempt.outcome.model)
+            with self._lock:
+                _count(attempt, series.sums, answered=attempt is answering)
+        if series is None or (answering and answering is not attempts[-1]):
+            series = self._series_of(answering.call if answering else journal.opening, journal.outcome.model)
+        labels = series.labels
         operation = labels.get("gen_ai.operation.name")
         if not operation:
             return
@@ -85,57 +104,48 @@ class _Instruments:
             if journal.outcome.chunks > 1:
                 mean = (now - answering.first_output) / (journal.outcome.chunks - 1)
                 histograms["inference.time_per_output_chunk"].record(mean, labels)
-        if error := attributes.error_type(journal):
-            labels = {**labels, "error.type": "_OTHER" if journal.exception_type else error}
+        if journal.failure:
+            labels = {**labels, "error.type": "_OTHER" if journal.exception_type else journal.failure.category.value}
         usage = journal.record.usage
         histograms[f"{family}.duration"].record(now - journal.started, labels)
         histograms[f"{family}.operation.input_tokens"].record(usage.input_tokens if usage else 0, labels)
         if family == "inference":
             histograms["inference.operation.output_tokens"].record(usage.output_tokens if usage else 0, labels)
 
-    def _record_attempt(self, attempt: Attempt, labels: attributes.Attributes, answered: bool) -> None:
-        state, usage, pairs = attempt.outcome.state, attempt.outcome.usage, tuple(labels.items())
-        self._attempts.add(1, pairs, ("tryspan.state", state.value))
-        if attempt.failure and attempt.wait is not None:
-            self._retries.add(1, pairs, ("tryspan.error.category", attempt.failure.category.value))
-        if not usage:
-            return
-        if state is State.FAILED or not answered:
-            self._wasted.add(usage.input_tokens, pairs, ("gen_ai.token.type", "input"))
-            self._wasted.add(usage.output_tokens, pairs, ("gen_ai.token.type", "output"))
-        if labels.get("gen_ai.operation.name") != "embeddings":
-            for sums, count in zip(self._usage, usage.counts, strict=True):
-                if count:
-                    sums.add(count, pairs, None if sums is self._usage[-1] else ("gen_ai.token.modality", "unknown"))
-
-    def _labels(self, call: Call, served: str | None) -> attributes.Attributes:
+    def _series_of(self, call: Call, served: str | None) -> _Series:
         labels = attributes.identity(call)
         if served:
             labels["gen_ai.response.model"] = served
-        values = tuple(labels.values())
-        if values not in self._seen:
-            if len(self._seen) >= MAX_LABEL_SETS:  # a model's name may come straight from a web request
-                del labels["server.port"]
-                return {name: "_OTHER" if name in _UNBOUNDED else value for name, value in labels.items()}
-            self._seen.add(values)
-        return labels
+        key = served, *labels.values()
+        if key not in self._series and len(self._series) >= MAX_LABEL_SETS:
+            del labels["server.port"]  # a model's name may come straight from a web request
+            labels = {name: "_OTHER" if name in _UNBOUNDED else value for name, value in labels.items()}
+            key = tuple(labels.items())
+        return self._series.get(key) or self._series.setdefault(key, _Series(labels, defaultdict(int)))
+
+    def _observe(self, counter: str, label: str, _options: metrics.CallbackOptions) -> list[metrics.Observation]:
+        return [
+            metrics.Observation(total, {**labels, label: value} if label else labels)
+            for labels, sums in self._series.copy().values()
+            for (name, value), total in sums.copy().items()
+            if name == counter
+        ]
 
 
-class _Sums:
-    """A counter that is summed here and read at collection, for a twentieth of what the SDK takes for each `add`."""
-
-    def __init__(self, meter: metrics.Meter, name: str, unit: str, description: str = "") -> None:
-        self._totals: dict[Any, int] = {}
-        self._lock = threading.Lock()
-        meter.create_observable_counter(name, [self._observe], unit, description)
-
-    def add(self, count: int, labels: tuple[tuple[str, Any], ...], another: tuple[str, str] | None) -> None:
-        key = (*labels, another) if another else labels
-        with self._lock:
-            self._totals[key] = self._totals.get(key, 0) + count
-
-    def _observe(self, _options: metrics.CallbackOptions) -> list[metrics.Observation]:
-        return [metrics.Observation(total, dict(labels)) for labels, total in self._totals.copy().items()]
+def _count(attempt: Attempt, sums: defaultdict[tuple[str, str], int], answered: bool) -> None:
+    state, usage = attempt.outcome.state, attempt.outcome.usage
+    sums["tryspan.attempts", str(state)] += 1
+    if attempt.failure and attempt.wait is not None:
+        sums["tryspan.retries", attempt.failure.category.value] += 1
+    if not usage:
+        return
+    if not answered or state is State.FAILED:
+        sums["tryspan.wasted_tokens", "input"] += usage.input_tokens
+        sums["tryspan.wasted_tokens", "output"] += usage.output_tokens
+    if attempt.call.dialect.operation != "embeddings":
+        for name, count in zip(_USAGE, usage.counts, strict=True):
+            if count:
+                sums[name, "unknown"] += count
 
 
 # One set for each provider, which would ignore the callbacks of a second.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from importlib import import_module
 from threading import Event
@@ -27,6 +27,8 @@ Patch = tuple[type, str, object]
 
 class Seam:
     package: str
+    resources: tuple[str, ...] = ()
+    """Modules that are slow to import, so that `instrument` patches them only once the SDK has loaded them."""
 
     def check(self, client: Any) -> None:
         """Raise, with the reason, unless every request of this client can be made to pass through a chain."""
@@ -50,6 +52,10 @@ class Seam:
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         """What makes every client of this SDK send through `chain`, until `retired` is set."""
+        raise NotImplementedError
+
+    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
+        """The shortcuts in one of `resources`."""
         raise NotImplementedError
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
@@ -111,16 +117,27 @@ def around(base: type, name: str, hook: Hook) -> Any:
     return method
 
 
-def patch(kind: type, name: str, hook: Hook, adopt: Callable[[Any], bool], retired: Event) -> Patch:
-    """For `instrument`: run `hook` around a method, on the instances that `adopt` accepts."""
+def members_for(base: type, hooks: Mapping[str, Hook]) -> dict[str, Any]:
+    """`around` for each of those methods that `base` has."""
+    return {name: around(base, name, hook) for name, hook in hooks.items() if hasattr(base, name)}
+
+
+def patch(kind: type, name: str, hook: Hook, retired: Event, adopt: Callable[[Any], bool] | None = None) -> Patch:
+    """For `instrument`: run `hook` around a method. With `adopt`, only on the unwrapped instances that it accepts."""
     owner = next(each for each in kind.__mro__ if name in vars(each))
 
     def wrapper(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            ours = not (retired.is_set() or is_hooked(instance)) and adopt(instance)
+            ours = not retired.is_set() and (adopt is None or (not is_hooked(instance) and adopt(instance)))
         except TypeError as reason:
             ours = False
             warnings.warn(f"{reason}. It works as it did, with no retries or spans from tryspan", stacklevel=1)
         return hook(original, instance, args, kwargs) if ours else original(*args, **kwargs)
 
     return owner, name, wrapt.FunctionWrapper(vars(owner)[name], wrapper)
+
+
+def patches_of(kinds: Iterable[type], hooks: Mapping[str, Hook], retired: Event) -> Iterator[Patch]:
+    """Of those methods that exist, and once for a method that several kinds inherit."""
+    made = (patch(kind, name, hook, retired) for kind in kinds for name, hook in hooks.items() if hasattr(kind, name))
+    yield from {each[:2]: each for each in made}.values()

@@ -18,7 +18,8 @@ from ..errors import Error, mix
 from ..model import Category
 from ..operations import CURRENT, Operation
 from ..records import remember
-from .base import Hook, Patch, Seam, around, hooked, is_hooked, patch
+from .base import Hook, Patch, Seam, hooked, is_hooked, members_for, patch, patches_of
+from .fast.gemini import MODEL_HOOKS
 from .fast.streams import quicken_segments
 from .http import EXCHANGE, Exchange, Guard, HttpProxy, guard_of
 
@@ -111,10 +112,11 @@ class GeminiSeam(Seam):
             return guard_of(getattr(api, "_httpx_client", None)) is not None
 
         for name, hook in _API_HOOKS.items():
-            yield patch(genai.client.BaseApiClient, name, hook, is_adopted if hook is _never else adopt, retired)  # type: ignore[attr-defined]
+            yield patch(genai.client.BaseApiClient, name, hook, retired, is_adopted if hook is _never else adopt)  # type: ignore[attr-defined]
         for kind in (models.Models, models.AsyncModels):
             for name, hook in _hooks_of_models(kind).items():
-                yield patch(kind, name, hook, bool, retired)
+                yield patch(kind, name, hook, retired, bool)
+        yield from patches_of((models.Models, models.AsyncModels), MODEL_HOOKS, retired)
 
     def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
         given = types.HttpOptions.model_validate(options.pop("http_options", {}))
@@ -183,7 +185,7 @@ async def _request_async(_original: Any, api: Any, args: tuple[Any, ...], kwargs
 
 
 def _quickened(reply: Any, exchange: Exchange, blocking: bool) -> Any:
-    if source := exchange.stream_read():
+    if source := exchange.stream_read and exchange.stream_read():
         quicken_segments(reply, source, blocking)
     return reply
 
@@ -196,7 +198,7 @@ _API_HOOKS: Mapping[str, Hook] = {"_request": _request, "_async_request": _reque
 
 
 def _api_hooks(base: type) -> Mapping[str, Any]:
-    return {"__del__": _never, **{name: around(base, name, hook) for name, hook in _API_HOOKS.items()}}
+    return {"__del__": _never, **members_for(base, _API_HOOKS)}
 
 
 def _client_hooks(base: type) -> Mapping[str, Any]:
@@ -214,7 +216,7 @@ def _hooks_of_models(base: type) -> Mapping[str, Hook]:
 
 
 def _model_hooks(base: type) -> Mapping[str, Any]:
-    return {name: around(base, name, hook) for name, hook in _hooks_of_models(base).items()}
+    return members_for(base, {**_hooks_of_models(base), **MODEL_HOOKS})
 
 
 def _whole(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ from ..journal import Journal
 from ..model import CallRecord, Frozen
 from ..operations import Operation
 from ..records import remember
-from .fast.templates import Template
+from .fast.templates import build_request
 from .sockets import watch_sockets
 from .transport import Native, credential_of, httpx_of
 
@@ -58,7 +58,7 @@ class Exchange:
         self.operation: Operation | None = None
         self.journal: Journal | None = None
         self.error: BaseException | None = None
-        self.stream_read: Callable[[], Any] = lambda: None
+        self.stream_read: Callable[[], Any] | None = None
         """Gives the body of a streamed response. Weakly, so that dropping the stream still ends the call."""
 
     def __enter__(self) -> Exchange:
@@ -108,9 +108,9 @@ class HttpProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
         super().__init__(http)
         self._self_guard = guard
         self._self_blocking = not hasattr(http, "aclose")
-        self._self_template = Template(http, httpx_of(http))
+        self._self_httpx = httpx_of(http)
         if self._self_blocking:
-            watch_sockets(httpx_of(http).__name__)
+            watch_sockets(self._self_httpx.__name__)
 
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         guard, blocking = guard_of(self), self._self_blocking
@@ -121,7 +121,8 @@ class HttpProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     # Spelt out because google-genai looks for them on the class.
     def build_request(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__.build_request(*args, **kwargs) if args else self._self_template.build(**kwargs)
+        http = self.__wrapped__
+        return http.build_request(*args, **kwargs) if args else build_request(http, self._self_httpx, kwargs)
 
     def close(self) -> Any:
         return self.__wrapped__.close()
@@ -131,7 +132,7 @@ class HttpProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def request(self, method: str, url: Any, **arguments: Any) -> Any:
         options = {name: arguments.pop(name) for name in ("auth", "follow_redirects") if name in arguments}
-        return self.send(self.__wrapped__.build_request(method, url, **arguments), **options)
+        return self.send(self.build_request(method=method, url=url, **arguments), **options)
 
 
 def unproxied(http: Any) -> Any:

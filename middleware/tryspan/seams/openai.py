@@ -15,6 +15,7 @@ _AZURE_HAS_NO_KEY = "<missing API key>"
 
 class OpenAISeam(StainlessSeam):
     package = "openai"
+    resources = "openai.resources.chat.completions.completions", "openai.resources.responses.responses"
     clients = openai.AsyncOpenAI, openai.OpenAI
 
     def check(self, client: Any) -> None:

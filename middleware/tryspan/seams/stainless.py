@@ -17,8 +17,8 @@ from ..credentials import without_keys
 from ..errors import Error, mix
 from ..model import Category
 from ..operations import Operation
-from .base import Patch, Seam, around, hooked, patch
-from .fast.requests import CLIENT_HOOKS, client_members
+from .base import Patch, Seam, around, hooked, patch, patches_of
+from .fast.stainless import CLIENT_HOOKS, RESOURCE_HOOKS, client_members
 from .fast.streams import quicken_stream
 from .http import Exchange, Guard, HttpProxy, guard_of, unproxied
 from .transport import httpx_of
@@ -77,10 +77,14 @@ class StainlessSeam(Seam):
             return True
 
         for kind in self.clients:
-            yield patch(kind, "request", _request_hook(kind), adopt, retired)
-            for name, hook in CLIENT_HOOKS.items():
-                if kind is self.clients[0] and hasattr(kind, name):  # both kinds inherit these from one class
-                    yield patch(kind, name, hook, bool, retired)
+            yield patch(kind, "request", _request_hook(kind), retired, adopt)
+        yield from patches_of(self.clients, CLIENT_HOOKS, retired)
+
+    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
+        kinds = [
+            kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
+        ]
+        return patches_of(kinds, RESOURCE_HOOKS, retired)
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         sdk, failure = import_module(self.package), error.failure
@@ -133,14 +137,13 @@ def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exch
     streams = bool(rest.get("stream") or (options.headers and options.headers.get(_RAW_HEADER) == "stream"))
     exchange = Exchange(stream=streams, attempts=(client.max_retries if asked is None else asked) + 1, once=asked == 0)
     exchange.source = client, cast_to, options, rest
-    options = copy.copy(options)
-    changes: dict[str, Any] = {"max_retries": 0}
+    options, parse = options.__copy__(), options.post_parser
+    fields = vars(options)
+    fields["max_retries"] = 0
     if options.method.lower() == "post":
-        parse = options.post_parser
-        changes["post_parser"] = lambda result: _parsed(
+        fields["post_parser"] = lambda result: _parsed(
             client, exchange, parse, result
         )  # a partial would be deep-copied
-    vars(options).update(changes)
     return exchange, {"cast_to": cast_to, "options": options, **rest}
 
 
@@ -148,7 +151,7 @@ def _parsed(client: Any, exchange: Exchange, parse: Any, result: Any) -> Any:
     """Runs on each result that the SDK makes of a response, also from `parse()` of a raw one."""
     if callable(parse):
         result = parse(result)
-    elif source := exchange.stream_read():
+    elif source := exchange.stream_read and exchange.stream_read():
         quicken_stream(result, client, source)
     return exchange.remember(result)
 

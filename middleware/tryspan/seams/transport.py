@@ -222,12 +222,15 @@ class HttpBody(Body):
             return
         self._closed = True
         self._timeouts.rest()
-        with suppress(self._httpx.RequestError, OSError):
+        try:
+            if self._reading:
+                self._wake_reader()
             if self._loop:
                 await self._close_async()
             else:
-                self._wake_reader()
                 self._response.close()
+        except (self._httpx.RequestError, OSError):
+            pass
 
     def abort(self) -> None:
         if self._loop is None:
@@ -240,7 +243,6 @@ class HttpBody(Body):
         if self._whole:
             await self._response.aclose()
             return
-        self._wake_reader()
         with anyio.CancelScope(shield=True):  # a web framework cancels again at every await
             await self._response.aclose()
             if not self._reading and hasattr(self._chunks, "aclose"):
@@ -249,7 +251,7 @@ class HttpBody(Body):
     def _wake_reader(self) -> None:
         """Closing a socket does not wake whoever is waiting to read it."""
         network = self._response.extensions.get("network_stream")
-        if self._reading and network and not self._shares_connection and (sock := network.get_extra_info("socket")):
+        if network and not self._shares_connection and (sock := network.get_extra_info("socket")):
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
 

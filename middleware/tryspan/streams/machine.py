@@ -148,7 +148,7 @@ class Machine:
         states = {reason.meaning for reason in self._reasons.values()}
         if self._refused:
             states.add(State.REFUSED)
-        if not all(_is_json(tool.arguments.getvalue()) for tool in self._tools if tool.is_json):
+        if self._tools and not all(_is_json(tool.arguments.getvalue()) for tool in self._tools if tool.is_json):
             states.add(State.TRUNCATED)
         for state in _WORST_FIRST:
             if state in states:

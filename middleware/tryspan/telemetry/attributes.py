@@ -8,7 +8,6 @@ from typing import Any
 
 from ..call import Call
 from ..journal import Attempt, Journal
-from ..model import State, Usage
 from .cost import cost_of
 
 Attributes = dict[str, Any]
@@ -21,6 +20,7 @@ USAGE_NAMES = (
     "reasoning.output_tokens",
 )
 """In the order of `Usage.counts`."""
+_USAGE = [f"gen_ai.usage.{name}" for name in USAGE_NAMES]
 _MAX_CHARS = 256
 _MAX_ITEMS = 16
 
@@ -81,10 +81,10 @@ def _parameters(call: Call, body: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 def call_end(journal: Journal) -> Attributes:
     record, outcome, answering = journal.record, journal.outcome, journal.answering
     reasons = outcome.finish_reasons
-    if record.state is State.FAILED and answering and answering.call.dialect.guarded and not reasons:
+    if journal.failure and answering and answering.call.dialect.guarded and not reasons:
         reasons = ("error",)
     found = {
-        "tryspan.state": record.state.value,
+        "tryspan.state": str(record.state),
         "tryspan.attempts": len(record.attempts),
         "tryspan.request.id": record.request_id,
         "tryspan.error.category": record.category and record.category.value,
@@ -100,15 +100,11 @@ def call_end(journal: Journal) -> Attributes:
         del found["gen_ai.operation.name"]
         found.pop("gen_ai.request.model", None)
     if record.usage:
-        found.update(_usage(record.usage))
+        for position, count in enumerate(record.usage.counts):
+            if count or position < 2:  # the totals always, their parts only when there are any
+                found[_USAGE[position]] = count
         found["gen_ai.usage.cost"] = cost_of(record.provider, record.model or "", record.usage)
     return {name: value for name, value in found.items() if value is not None}
-
-
-def _usage(usage: Usage) -> Iterator[tuple[str, int]]:
-    for position, (name, count) in enumerate(zip(USAGE_NAMES, usage.counts, strict=True)):
-        if count or position < 2:  # the totals always, their parts only when there are any
-            yield f"gen_ai.usage.{name}", count
 
 
 def first_chunk_seconds(journal: Journal) -> float | None:
@@ -126,7 +122,7 @@ def attempt_facts(attempt: Attempt) -> Attributes:
     found: Attributes = {
         "tryspan.operation.id": attempt.journal.operation_id,
         "tryspan.attempt.number": attempt.number,
-        "tryspan.state": attempt.outcome.state.value,
+        "tryspan.state": str(attempt.outcome.state),
         "server.address": call.target.host,
         "http.response.status_code": attempt.status,
         "http.request.resend_count": attempt.number - 1 or None,
@@ -139,7 +135,10 @@ def attempt_facts(attempt: Attempt) -> Attributes:
     if call.target.index:
         found["tryspan.fallback"], found["tryspan.request.model"] = call.target.index, call.model
     if usage:
-        found["tryspan.usage.input_tokens"], found["tryspan.usage.output_tokens"] = usage.counts[:2]
+        found["tryspan.usage.input_tokens"], found["tryspan.usage.output_tokens"] = (
+            usage.input_tokens,
+            usage.output_tokens,
+        )
     if failure:
         found["tryspan.error.category"] = failure.category.value
         found["tryspan.error.code"], found["tryspan.error.param"] = failure.code, failure.param

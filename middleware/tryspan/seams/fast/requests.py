@@ -1,148 +1,157 @@
-"""Taking plain data around the SDK's walk of a request; and the hooks that put all the shortcuts on a client."""
+"""Taking plain data around the SDKs' walk of a request, and around their encoder."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache, cached_property, lru_cache
-from importlib import import_module
-from types import FunctionType
+from collections.abc import Callable
+from functools import cache
+from inspect import iscoroutinefunction
+from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
-from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import is_typeddict
 
-from ..base import Hook, around, hooked
-from .replies import process_data
+from ...model import Json
+from .rewiring import Swap
 
-_LEAVES = frozenset({str, int, float, bool, type(None)})
-
-
-def _prepare_url(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Joining two URLs parses them three times, for the same result on every call."""
-    last = vars(client).get("_tryspan_url")
-    base = client.base_url
-    if last is None or last[0] is not base or last[1] != (args, kwargs):
-        last = vars(client)["_tryspan_url"] = base, (args, kwargs), original(*args, **kwargs)
-    return last[2]
+_NOT_GIVEN = frozenset({"Omit", "NotGiven"})
 
 
-def _post(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Spell out the options that are not given, or pydantic deep-copies the marker for each."""
-    options = kwargs.get("options")
-    return original(
-        *args, **({**kwargs, "options": {**_not_given(client.__class__), **options}} if options else kwargs)
-    )
+class _NotPlainError(Exception):
+    pass
 
 
-@cache
-def _not_given(kind: Any) -> dict[str, Any]:
-    package = next(
-        name for name in ("openai", "anthropic") if any(each.__module__.startswith(name) for each in kind.__mro__)
-    )
-    return dict.fromkeys(("headers", "max_retries", "timeout", "post_parser"), import_module(package).NOT_GIVEN)
+def _plain_copy(value: Any) -> Any:
+    """Only of what no walk changes, and what every JSON encoder spells alike."""
+    kind = type(value)
+    if kind is dict:
+        copy = value.copy()
+        for name, each in value.items():
+            if type(name) is not str:
+                raise _NotPlainError
+            if type(each) is not str:
+                copy[name] = _plain_copy(each)
+        return copy
+    if kind is list:
+        return [each if type(each) is str else _plain_copy(each) for each in value]
+    if value is None or kind is str or kind is bool:
+        return value
+    if (kind is int or kind is float) and (not value or 1e-4 <= abs(value) < 1e16):  # outside, an exponent is written
+        return value
+    raise _NotPlainError
 
 
-def _is_plain(value: Any) -> bool:
-    for each in value.values() if type(value) is dict else value:
-        kind = type(each)
-        if kind is not str and kind not in _LEAVES and not ((kind is dict or kind is list) and _is_plain(each)):
-            return False
+class _Sorted:
+    """A request's fields, with the plain data copied, and the `rest` set apart for the SDK's walk."""
+
+    def __init__(self, given: Json) -> None:
+        self.body = given
+        self.rest: Json = {}
+        self._places: dict[str, list[int]] = {}
+        for name, value in given.items():
+            if type(value) is list:
+                items = given[name] = value.copy()
+                if odd := [place for place in range(len(items)) if not _copy_at(items, place)]:
+                    self.rest[name], self._places[name] = [items[place] for place in odd], odd
+            elif not _copy_at(given, name):
+                self.rest[name] = value
+
+    def joined(self, walked: Json) -> Json:
+        for name, places in self._places.items():
+            for place, item in zip(places, walked.pop(name), strict=True):
+                self.body[name][place] = item
+        return self.body | walked
+
+
+def _copy_at(container: Any, place: int | str) -> bool:
+    try:
+        container[place] = _plain_copy(container[place])
+    except (_NotPlainError, RecursionError):
+        return False
     return True
 
 
-def _plain_items(items: Any) -> list[Any] | None:
-    """The list as the SDK would send it, if that takes no more than dumping the SDK's own objects in it."""
-    if type(items) is not list:
-        return None
-    with suppress(RecursionError, AttributeError):
-        if _is_plain(items):
-            return items
-        transform = import_module("openai._utils").maybe_transform
-        dumped = [transform(item, object) if isinstance(item, BaseModel) else item for item in items]
-        if _is_plain(dumped):
-            return dumped
-    return None
+def around_the_walk(applies: Callable[..., bool]) -> Swap:
+    """`applies` takes the arguments of the walk, and says whether it would leave plain data as it is."""
+
+    def sort(data: Any, *args: Any, **kwargs: Any) -> _Sorted | None:
+        if type(data) is not dict:
+            return None
+        given = {name: value for name, value in data.items() if type(value).__name__ not in _NOT_GIVEN}
+        return _Sorted(given) if applies(given, *args, **kwargs) else None
+
+    def swap(slowly: Any) -> Any:
+        def walk(data: Any, *args: Any, **kwargs: Any) -> Any:
+            if (fields := sort(data, *args, **kwargs)) is None:
+                return slowly(data, *args, **kwargs)
+            return fields.joined(slowly(fields.rest, *args, **kwargs)) if fields.rest else fields.body
+
+        async def walk_async(data: Any, *args: Any, **kwargs: Any) -> Any:
+            if (fields := sort(data, *args, **kwargs)) is None:
+                return await slowly(data, *args, **kwargs)
+            return fields.joined(await slowly(fields.rest, *args, **kwargs)) if fields.rest else fields.body
+
+        return walk_async if iscoroutinefunction(slowly) else walk
+
+    return swap
+
+
+def hints_change_nothing(given: Json, expected_type: Any = None, *others: Any, **unknown: Any) -> bool:
+    """For the walk that follows the type hints of a request."""
+    return not (others or unknown) and all(_is_sent_as_given(expected_type, name) for name in given)
+
+
+def is_a_body(_given: Json, *others: Any, **options: Any) -> bool:
+    """For the walk that goes by the values alone."""
+    return not others and options == {"location": "body"}
 
 
 @cache
-def walk_changes_nothing(params: str, field: str) -> bool:
-    """Whether nothing under this field of a request is renamed or reformatted on its way out."""
-    module, _, name = params.rpartition(".")
-    with suppress(ImportError, AttributeError, KeyError, NameError):
-        todo, seen = [get_type_hints(getattr(import_module(module), name), include_extras=True)[field]], set()
+def _is_sent_as_given(params: Any, field: str) -> bool:
+    """Whether nothing under this field is renamed or reformatted on its way out."""
+    try:
+        todo, seen = [get_type_hints(params, include_extras=True)[field]], set()
         while todo:
             hint = todo.pop()
             if type(hint).__name__ == "PropertyInfo" and (hint.alias or hint.format):
                 return False
-            if not is_typeddict(hint):
-                todo += [
-                    *get_args(hint),
-                    *([hint.__value__] if hasattr(hint, "__value__") and hint not in seen else []),
-                ]
-                seen |= {hint} if hasattr(hint, "__value__") else set()
-            elif hint not in seen:
+            todo += get_args(hint)
+            is_alias = type(hint).__name__ == "TypeAliasType"
+            if (is_alias or is_typeddict(hint)) and hint not in seen:  # either may contain itself
                 seen.add(hint)
-                todo += get_type_hints(hint, include_extras=True).values()
-        return True
-    return False
+                todo += [hint.__value__] if is_alias else get_type_hints(hint, include_extras=True).values()
+    except (TypeError, AttributeError, KeyError, NameError):
+        return False
+    return True
 
 
-@lru_cache(maxsize=32)
-def _is_the_sdks_own(method: Any) -> bool:
-    """Someone else's patch must see the arguments as they were given."""
-    return type(method) is FunctionType and method.__globals__.get("__name__", "").startswith("openai.")
+def around_the_encoder(slowly: Any) -> Any:
+    def encode(value: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (args or kwargs):
+            try:
+                return to_json(_plain_copy(value))
+            except (_NotPlainError, RecursionError, ValueError, PydanticSerializationError):
+                pass
+        return slowly(value, *args, **kwargs)
+
+    return encode
 
 
-def _around_the_walk(params: str, *fields: str) -> Hook:
-    """`extra_body` is merged in after the walk, and a key that is already there keeps its place."""
+def around_the_options(kind: Any) -> Any:
+    """Copies blank options, where the SDK works out each default anew."""
+    blank = kind.construct(method="", url="")
+    mutable = {name: value for name, value in vars(blank).items() if type(value) in (dict, list)}
 
-    def hook(original: Any, _resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        extra = kwargs.get("extra_body") or {}
-        if type(extra) is dict and _is_the_sdks_own(getattr(original, "__func__", None)):
-            found = ((name, _plain_items(kwargs.get(name))) for name in fields)
-            if moved := {name: items for name, items in found if items and walk_changes_nothing(params, name)}:
-                kwargs = {**kwargs, **{name: [] for name in moved}, "extra_body": {**moved, **extra}}
-        return original(*args, **kwargs)
+    def construct(**given: Any) -> Any:
+        fields = {name: value.copy() for name, value in mutable.items()} | given
+        for name, value in given.items():
+            if name not in vars(blank) or (type(value) is not dict and hasattr(value, "items")):
+                return kind.construct(**given)
+            if type(value) is dict:
+                fields[name] = {key: each for key, each in value.items() if type(each).__name__ != "NotGiven"}
+        options = blank.__copy__()
+        vars(options).update(fields)
+        options.model_fields_set.update(given)
+        return options
 
-    return hook
-
-
-CHAT_PARAMS = "openai.types.chat.completion_create_params.CompletionCreateParamsBase"
-RESPONSES_PARAMS = "openai.types.responses.response_create_params.ResponseCreateParamsBase"
-# `parse` needs the tools themselves, to parse the calls to them.
-_RESOURCE_HOOKS = {
-    "Completions": {
-        "create": _around_the_walk(CHAT_PARAMS, "messages", "tools"),
-        "parse": _around_the_walk(CHAT_PARAMS, "messages"),
-    },
-    "Responses": {
-        "create": _around_the_walk(RESPONSES_PARAMS, "input", "tools"),
-        "parse": _around_the_walk(RESPONSES_PARAMS, "input"),
-    },
-}
-CLIENT_HOOKS: Mapping[str, Hook] = {"_process_response_data": process_data, "_prepare_url": _prepare_url}
-
-
-def _resource_members(base: type) -> Mapping[str, Any]:
-    hooks = _RESOURCE_HOOKS.get(base.__name__.removeprefix("Async"), {})
-    return {name: around(base, name, hook) for name, hook in hooks.items() if hasattr(base, name)}
-
-
-def client_members(base: type) -> Mapping[str, Any]:
-    """What the subclass of a wrapped client adds. Resources are hooked on first use, since importing them is slow."""
-
-    def chat(client: Any) -> Any:
-        resource = base.chat.func(client)  # type: ignore[attr-defined]
-        hooked(resource.completions, _resource_members)
-        return resource
-
-    def responses(client: Any) -> Any:
-        return hooked(base.responses.func(client), _resource_members)  # type: ignore[attr-defined]
-
-    hooks = {**CLIENT_HOOKS, "post": _post}
-    members = {name: around(base, name, hook) for name, hook in hooks.items() if hasattr(base, name)}
-    for make in (chat, responses):
-        if isinstance(getattr(base, make.__name__, None), cached_property):
-            members[make.__name__] = cached_property(make)
-    return members
+    return SimpleNamespace(construct=construct)

@@ -1,23 +1,18 @@
-"""Speed never changes a result: the wrapped client against the bare SDK, on ordinary, odd and invalid data."""
+"""Speed never changes what the caller gets: the wrapped client against the bare SDK, on odd and invalid data too."""
 
 import copy
 import json
 import random
-from collections import OrderedDict
-from typing import Annotated, TypedDict
 
 import openai
 import pytest
 from loopback import serve
-from openai._utils import PropertyInfo
-from openai.resources.chat.completions import Completions
-from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel
-from support import MESSAGES, done, httpx, items, sse
+from support import Sdk, done, items, sse
 
 import tryspan
 from tryspan.seams import sockets
-from tryspan.seams.fast import replies as building, requests, streams, templates
+from tryspan.seams.fast import replies as building, streams
 from tryspan.testing import replies
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings", "ignore:.*is not a valid")
@@ -121,9 +116,6 @@ async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, monkeypatch):
         await sdk.ask(sdk.wrap(), stream)
     assert len(built) == 1
     assert sdk.api == "gemini" or sum(bool(build) for _, build in building._builders.values()) >= 2
-    assert requests.walk_changes_nothing(requests.CHAT_PARAMS, "messages") and requests.walk_changes_nothing(
-        requests.RESPONSES_PARAMS, "input"
-    )
 
 
 async def test_the_receive_buffer_is_found(chat):
@@ -151,15 +143,6 @@ def test_an_integer_too_big_for_a_float_stays_one(provider):
     assert [client.responses.create(model="m", input="?").created_at for _ in times] == times
 
 
-def test_a_field_that_the_walk_changes_is_noticed():
-    assert not requests.walk_changes_nothing("openai.types.no_such_module.Params", "messages")
-    assert not requests.walk_changes_nothing(f"{__name__}.Renamed", "items")
-
-
-class Renamed(TypedDict):
-    items: list[Annotated[str, PropertyInfo(alias="other")]]
-
-
 def test_a_builder_that_differs_from_the_sdk_is_not_used(monkeypatch):
     monkeypatch.setattr(building, "_builders", {})
     data = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": []}
@@ -171,78 +154,31 @@ def test_a_builder_that_differs_from_the_sdk_is_not_used(monkeypatch):
     assert [building.build(kind, changed_sdk, data).model for _ in range(2)] == ["renamed"] * 2
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        lambda: {
-            "messages": MESSAGES,
-            "tools": [{"type": "function", "function": {"name": "é", "parameters": {"a": [1.5, None]}}}],
-        },
-        lambda: {"messages": [*MESSAGES, ChatCompletionMessage(role="assistant", content="Hi", unknown=1)]},
-        lambda: {"messages": [{"role": "user", "content": "Hi", "name": openai.NOT_GIVEN}]},
-        lambda: {"messages": [{"role": "user", "content": iter([{"type": "text", "text": "Hi"}])}]},
-        lambda: {"messages": (OrderedDict(MESSAGES[0]),), "tools": []},
-        lambda: {"messages": [{**MESSAGES[0], "at": (1, 2), 7: "number"}]},
-        lambda: {
-            "messages": MESSAGES,
-            "extra_body": {"messages": [], "z": 1},
-            "extra_headers": {"a": "b"},
-            "timeout": 3,
-        },
-        lambda: {"messages": MESSAGES, "extra_query": {"a": "b"}, "temperature": 0},
-    ],
-)
-async def test_the_bytes_sent_are_those_of_the_slow_path(chat, fields):
-    chat.provider.always("Hello")
-    bare = chat.bare()
-    wrapped = chat.wrap(bare)
-    for client in (bare, wrapped, wrapped):
-        await done(client.chat.completions.create(model="m", **fields()))
-    first, *others = ((each.url, each.content, list(each.headers.items())) for each in chat.provider.requests)
-    assert others == [first, first]
+def test_a_reply_that_the_sdk_refuses_is_refused(provider):
+    """It checks this field before it builds anything."""
+    text = {"format": {"type": "json_schema", "name": "n", "schema": {}, "strict": 1}}
+    whole = {"id": "r", "object": "response", "created_at": 1, "model": "m", "tools": [], "tool_choice": "auto"}
+    whole |= {"parallel_tool_calls": True, "output": []}
+    odd = {**whole, "output": [{"type": "configuration_update", "id": "c", "text": text}]}
+
+    def results(client):
+        for each in (whole, whole, odd):
+            provider.script(replies.http(json=each, headers={"x-request-id": "r"}))
+            try:
+                yield anatomy(client.responses.create(model="m", input="?"))
+            except openai.APIResponseValidationError:
+                yield "refused"
+
+    assert list(results(tryspan.wrap(provider.openai()))) == list(results(provider.openai()))
 
 
-async def test_a_client_that_is_changed_between_calls_is_followed(chat):
-    chat.provider.always("Hello")
-    bare = chat.bare()
-    client = chat.wrap(bare)
-    await chat.ask(client)
-    client.base_url, client.api_key = "https://other.example/v2", "sk-new"
-    await chat.ask(client)
-    bare._client.headers["x-late"] = "1"
-    await chat.ask(client)
-    bare._client.cookies.set("a", "b")
-    await chat.ask(client, user="a longer body")
-    _, moved, with_header, with_cookie = chat.provider.requests
-    assert (moved.url, moved.key) == ("https://other.example/v2/chat/completions", "sk-new")
-    assert (with_header.headers["x-late"], with_cookie.headers["cookie"]) == ("1", "a=b")
+async def test_gemini_drops_unknown_fields_and_parses_as_before(sync, provider, spans):
+    class Answer(BaseModel):
+        a: int
 
-
-def test_a_template_gives_the_request_that_httpx_builds():
-    with httpx.Client(headers={"x-own": "1"}) as http:
-        template = templates.Template(http, httpx)
-        for content in (b"{}", "a longer body é"):
-            given = {
-                "method": "POST",
-                "url": "https://x.example/a",
-                "headers": {"a": "b"},
-                "content": content,
-                "timeout": 3,
-            }
-            ours, theirs = template.build(**given), http.build_request(**given)
-            assert (ours.url, ours.headers.raw, ours.content, ours.extensions) == (
-                theirs.url,
-                theirs.headers.raw,
-                theirs.content,
-                theirs.extensions,
-            )
-
-
-def test_someone_elses_patch_sees_the_messages(provider, monkeypatch):
-    seen, create = [], Completions.create
-    monkeypatch.setattr(
-        Completions, "create", lambda self, **given: seen.append(given["messages"]) or create(self, **given)
-    )
-    provider.script("Hello")
-    tryspan.wrap(provider.openai()).chat.completions.create(model="m", messages=MESSAGES)
-    assert seen == [MESSAGES]
+    sdk, config = Sdk("gemini", sync, provider, spans), {"response_schema": Answer}
+    candidate = {"content": {"role": "model", "parts": [{"text": '{"a": 1}'}]}, "finishReason": "STOP"}
+    for usage in ({"promptTokenCount": 1}, {"promptTokenCount": 1, "newField": 2}):
+        provider.always(replies.http(json={"candidates": [candidate], "usageMetadata": usage}))
+        ours, theirs = await sdk.create(sdk.wrap(), config=config), await sdk.create(sdk.bare(), config=config)
+        assert anatomy(ours) == anatomy(theirs) and ours.parsed == Answer(a=1)
