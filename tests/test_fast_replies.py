@@ -123,7 +123,7 @@ async def test_the_receive_buffer_is_found(chat):
     with serve(lambda http: http.play(chat.provider)) as server:
         client = chat.bare_at(server.url)
         stream = await chat.create(client, True)
-        assert not isinstance(sockets.receive_buffer(stream.response), bytes)
+        assert sockets.receive_buffer(stream.response) is not None
         await done(client.close())
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 
+import anthropic
 import openai
 import pytest
 from loopback import free_port, serve
@@ -96,6 +97,36 @@ async def test_a_short_first_token_timeout_does_not_cut_a_healthy_stream(chat):
     with serve(answer) as server:
         client = chat.wrap_at(server.url, stream=StreamGuard(first_token_timeout=0.3))
         assert await chat.ask(client, True) == "ab"
+        await close(client)
+
+
+@pytest.mark.parametrize("fake_clock", [False, True])
+async def test_the_read_timeout_bounds_each_silence_and_not_their_sum(chat, fake_clock):
+    def answer(http):
+        http.head(headers={"content-type": "text/event-stream"})
+        for _ in range(12):
+            http.piece(*sse(chunk("a")))
+            http.pause(0.04)
+        http.hang()
+
+    with serve(answer) as server:
+        client, heard = chat.wrap(chat.bare_at(server.url, timeout=0.3), **({} if fake_clock else {"clock": None})), []
+        with pytest.raises(chat.TimeoutError):
+            await chat.ask(client, True, heard)
+        assert heard == ["a"] * 12
+        await close(client)
+
+
+async def test_a_read_timeout_that_the_sdk_sets_for_streams_is_kept(sync, provider, spans, monkeypatch):
+    if not hasattr(anthropic._base_client, "DEFAULT_STREAM_IDLE_TIMEOUT"):
+        pytest.skip("this release has none")
+    monkeypatch.setattr(anthropic._base_client, "DEFAULT_STREAM_IDLE_TIMEOUT", 0.1)
+    sdk = Sdk("anthropic", sync, provider, spans)
+    with stalling(provider) as server:
+        client, started = sdk.wrap_at(server.url, retry=Retry(deadline=2 * SLACK)), time.monotonic()
+        with pytest.raises(sdk.TimeoutError):
+            await sdk.ask(client, True)
+        assert time.monotonic() - started < SLACK
         await close(client)
 
 

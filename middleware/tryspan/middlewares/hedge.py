@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from bisect import bisect_left, insort
 from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -50,7 +52,7 @@ class Hedge(Layer):
                 reply: Reply = await finished
                 if reply.failure is None:
                     if reply.attempt:
-                        recent.latencies.append(call.clock.now() - reply.attempt.started)
+                        recent.add(call.clock.now() - reply.attempt.started)
                     return reply
             replies: list[Reply] = [task.result() for task in tasks]
             return replies[0] if replies[0].attempt else replies[-1]
@@ -77,9 +79,18 @@ class Hedge(Layer):
 
 class _Recent:
     def __init__(self) -> None:
-        self.latencies: deque[float] = deque(maxlen=_SAMPLES)
+        self._by_age: deque[float] = deque()
+        self._in_order: list[float] = []
+        self._lock = threading.Lock()  # each thread may have an event loop
         self.allowance = 1.0
 
+    def add(self, latency: float) -> None:
+        with self._lock:
+            self._by_age.append(latency)
+            insort(self._in_order, latency)
+            if len(self._by_age) > _SAMPLES:
+                del self._in_order[bisect_left(self._in_order, self._by_age.popleft())]
+
     def late(self) -> float | None:
-        latencies = sorted(self.latencies)
-        return max(2 * latencies[len(latencies) * 9 // 10 - 1], 0.01) if len(latencies) >= _LEAST_SAMPLES else None
+        count = len(self._in_order)
+        return max(2 * self._in_order[count * 9 // 10 - 1], 0.01) if count >= _LEAST_SAMPLES else None

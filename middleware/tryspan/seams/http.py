@@ -233,6 +233,8 @@ def _response(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk:
     if received is not None:
         response.extensions, response.history = received.extensions, received.history
         response.default_encoding = received.default_encoding
+        if reply.body and from_this_call:  # an SDK may shorten the read timeout once it has a stream
+            request.extensions["timeout"] = received.request.extensions.get("timeout", {})
     response.elapsed = timedelta(seconds=journal.clock.now() - journal.started)
     if not reply.body:
         response.read()

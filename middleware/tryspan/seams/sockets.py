@@ -36,9 +36,13 @@ class Timeouts(dict[str, float | None]):
         self._until = self._timer_due = inf
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[Any] | None = None
-        self._expired = False
+        self._expired = self._timer_is_older = False
+        self.times_reads = False
+        """`run` keeps the client's read timeout, and spares the transport a timer of its own for each chunk."""
 
     def get(self, kind: str, default: Any = None) -> Any:
+        if self.times_reads and kind == "read":
+            return None
         # A transport may ask once for a whole body, so reads get only the bound that never moves.
         return self._cut(kind, self._until if kind in ("connect", "pool") else self._cutoff)
 
@@ -56,6 +60,8 @@ class Timeouts(dict[str, float | None]):
     async def run(self, until: float, step: Callable[[], Any]) -> Any:
         """The result of one step of I/O, sync or async. Raises TimeoutError, or httpx's own, at `until`."""
         until = self._until = until if until < self._cutoff else self._cutoff
+        if self.times_reads and (silence := dict.get(self, "read")) is not None:
+            until = self._until = min(until, self._now() + silence)
         if until == inf:
             return step() if self._blocking else await step()
         if until <= self._now():
@@ -69,6 +75,7 @@ class Timeouts(dict[str, float | None]):
         # As `asyncio.timeout`, but one timer serves many steps: a timer for each chunk doubles the cost of reading it.
         task = self._task = asyncio.current_task()
         cancelling = task.cancelling() if task else 0
+        self._timer_is_older = True
         if until < self._timer_due:
             self._arm()
         try:
@@ -92,22 +99,22 @@ class Timeouts(dict[str, float | None]):
 
     def _arm(self) -> None:
         self.rest()
-        self._timer_due = self._until
+        self._timer_due, self._timer_is_older = self._until, False
         self._timer = asyncio.get_running_loop().call_later(self._until - self._now(), self._ring)
 
     def _ring(self) -> None:
-        due = self._timer_due
         self.rest()
-        if self._task and self._until <= due:
+        if self._task and self._timer_is_older:  # it was set for an earlier step
+            self._arm()
+        elif self._task:
             self._expired = True
             self._task.cancel()
-        elif self._task and self._until < inf:
-            self._arm()
 
     def socket_timeout(self, kind: str) -> float | None:
-        if self._now() >= self._until:
+        left, own = self._until - self._now(), dict.get(self, kind)
+        if left <= 0:
             raise TimeoutError
-        return self.left(kind)
+        return own if own is not None and own < left else max(left, _LEAST_SECONDS)
 
 
 @cache
@@ -136,11 +143,11 @@ def watch_sockets(httpx_name: str) -> None:
     stream.read, stream.write = read_in_time, write_in_time
 
 
-def receive_buffer(response: Any) -> Sized:
-    """What has come off the socket and is not parsed yet. Empty for ever on a transport that is not as expected."""
+def receive_buffer(response: Any) -> Sized | None:
+    """What has come off the socket and is not parsed yet. None on a transport that is not as expected."""
     stream = response.stream
     for _ in range(6):
         stream = getattr(stream, "_stream", None) or getattr(stream, "_httpcore_stream", stream)
     parser = getattr(getattr(stream, "_connection", None), "_h11_state", None)
-    buffer = getattr(parser, "_receive_buffer", b"")
-    return buffer if isinstance(buffer, Sized) else b""
+    buffer = getattr(parser, "_receive_buffer", None)
+    return buffer if isinstance(buffer, Sized) else None

@@ -170,7 +170,9 @@ class HttpBody(Body):
         self.linger = 0.0 if self._shares_connection else _LINGER_SECONDS
         # The raw stream saves two layers of generators for each chunk, where there is nothing to decode.
         plain = not response.is_stream_consumed and "content-encoding" not in headers
-        self._buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else b""
+        buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None
+        self._buffer = b"" if buffer is None else buffer
+        timeouts.times_reads = loop is not None and buffer is not None
         self._postponed: Exception | None = None
         self._next: Callable[[], Any]
         if loop is None:

@@ -47,7 +47,11 @@ class Bench:
             paced = table.seconds_left(ready_entry(key.id, self._call.model))
             return max(self._limit_left(table, key, failures), paced), key.id != preferred, _trials(table, key)
 
-        keys.sort(key=rank)
+        favourite = next((key for key in keys if key.id == preferred), None)
+        if favourite and not any(rank(favourite)):
+            keys = [favourite]  # nothing can rank higher
+        else:
+            keys.sort(key=rank)
         if hesitant and _trials(table, keys[0]) >= _TRIALS:
             keys = [key for key in keys if _trials(table, key) < _TRIALS and not rank(key)[0]]
             if not keys:
@@ -121,8 +125,11 @@ class Bench:
 
     def _limit_left(self, table: Table, key: Credential, failures: tuple[Failure, ...]) -> float:
         """The bench is cut to a minute, but a call that was told to wait longer keeps to that."""
-        told = [failure.retry_at - self._call.clock.now() for failure in failures if failure.key_id == key.id]
-        return max([table.seconds_left(self._limit_entry(key)), *told])
+        left = table.seconds_left(self._limit_entry(key))
+        for failure in failures:
+            if failure.key_id == key.id:
+                left = max(left, failure.retry_at - self._call.clock.now())
+        return left
 
 
 def _untried(keys: list[Credential], failures: tuple[Failure, ...]) -> list[Credential]:

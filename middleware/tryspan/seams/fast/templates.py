@@ -30,7 +30,8 @@ def build_request(http: Any, httpx: Any, given: dict[str, Any]) -> Any:
         and type(content) in (bytes, str)
         and type(headers) in (list, dict, httpx.Headers)
         and given.keys() <= _USUAL
-        and not (given.get("params") or given.get("files") or http.params)
+        and type(given.get("params")) in (str, type(None))
+        and not (given.get("files") or http.params)
         and content
     )
     if not usual:
@@ -39,14 +40,14 @@ def build_request(http: Any, httpx: Any, given: dict[str, Any]) -> Any:
         headers.raw if type(headers) is httpx.Headers else list(headers.items() if type(headers) is dict else headers)
     )
     url = str(given["url"])
-    shape = httpx, given["method"], url, tuple(dict(pairs)), *http.headers.raw
+    shape = httpx, given["method"], url, given.get("params"), tuple(dict(pairs)), *http.headers.raw
     template = _templates.get(shape)
     if type(template) is _Template:
         return template.fill(http, given, pairs)
     theirs = http.build_request(**given)
     if template is None:
         template = _Template(httpx, theirs, pairs)
-        same = str(theirs.url) == url and _anatomy(template.fill(http, given, pairs)) == _anatomy(theirs)
+        same = httpx.URL(url).is_absolute_url and _anatomy(template.fill(http, given, pairs)) == _anatomy(theirs)
         put_bounded(_templates, shape, same and template)
     return theirs
 
