@@ -226,6 +226,8 @@ class Layer:
         "Fallbacks", "Retry", "Hedge", "Breaker", "Keys", "Pace", "StreamGuard", "Classify",
     )  # fmt: skip
     place: ClassVar[str]
+    judges: ClassVar = False
+    """It can be the first to know how an attempt went."""
 
     async def __call__(self, call: Call, next: Next) -> Reply:
         return await next(call)

@@ -115,6 +115,10 @@ def _check(middlewares: tuple[Middleware, ...], layers: Iterable[Layer]) -> None
 
 
 def _link(middleware: Middleware, next: Next) -> Next:
+    if isinstance(middleware, Layer) and not middleware.judges:
+        run = middleware.__call__
+        return lambda call: run(call, next)
+
     async def step(call: Call) -> Reply:
         reply = await middleware(call, next)
         if not isinstance(reply, Reply):

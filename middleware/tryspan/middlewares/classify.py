@@ -18,6 +18,7 @@ _ERROR_BODY_SECONDS = 2.0  # the status alone will do, so a body that stalls doe
 @dataclass(frozen=True)
 class Classify(Layer):
     place = "Classify"
+    judges = True
 
     async def __call__(self, call: Call, next: Next) -> Reply:
         reply = await next(call)

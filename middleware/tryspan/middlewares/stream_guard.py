@@ -28,6 +28,7 @@ class StreamGuard(Layer):
     max_text_chars: int = 32_000_000
 
     place = "StreamGuard"
+    judges = True
 
     def __post_init__(self) -> None:
         check_number("first_token_timeout", self.first_token_timeout)

@@ -19,8 +19,9 @@ def _around_the_lookup(slowly: Any) -> Any:
     def value_at(data: Any, keys: list[str], **default: Any) -> Any:
         if len(keys) == 1 and (type(data) is dict or isinstance(data, BaseModel)) and data:
             fields, name = data if type(data) is dict else data.__dict__, keys[0]
-            if name in fields and name[0] != "_" and name[-1] != "]":  # those two have a meaning in a path
-                return fields[name]
+            is_path = name == "_self" or name[-1:] == "]"
+            if not is_path and (name in fields or (fields is data and not default)):
+                return fields.get(name)
         return slowly(data, keys, **default)
 
     return value_at
