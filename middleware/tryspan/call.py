@@ -45,7 +45,8 @@ class Target(Frozen):
     """Where a request goes."""
 
     provider: str
-    scheme: str
+    origin: str
+    """The scheme, the host and the port."""
     host: str
     port: int
     index: int = 0
@@ -58,10 +59,6 @@ class Target(Frozen):
     """The server is known to accept a request for a stream's usage."""
     renews_token: bool = False
     """After a 401, the next request gets a fresh token."""
-
-    @property
-    def origin(self) -> str:
-        return f"{self.scheme}://{self.host}:{self.port}"
 
 
 @made_often

@@ -92,7 +92,8 @@ def route_of(method: str, url: str, default_provider: str) -> Route:
         (name for domain, name in _PROVIDERS.items() if re.search(rf"(^|[.-]){re.escape(domain)}$", host)), None
     )
     provider = known or ("ollama" if port == _OLLAMA_PORT else default_provider)
-    target = Target(provider, parts.scheme, host, port, usage_on_request=known in ("openai", "azure.ai.openai"))
+    origin = f"{parts.scheme}://{host}:{port}"
+    target = Target(provider, origin, host, port, usage_on_request=known in ("openai", "azure.ai.openai"))
     if method == "POST":
         for pattern, dialect in _INFERENCE:
             if match := re.search(pattern, parts.path):

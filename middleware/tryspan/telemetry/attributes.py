@@ -129,7 +129,7 @@ def attempt_facts(attempt: Attempt) -> Attributes:
         "tryspan.request.id": attempt.request_id,
         "tryspan.key.id": call.credential.id if call.credential else None,
         "tryspan.retry.wait": attempt.wait,
-        "tryspan.queue.wait": round(attempt.queued, 9) or None,
+        "tryspan.queue.wait": (attempt.queued and round(attempt.queued, 9)) or None,
         "tryspan.hedge": call.hedged or None,
     }
     if call.target.index:
