@@ -86,6 +86,8 @@ WORKLOADS = {
     "small chat call, with rate-limit headers and a cookie": Workload("chat", "words-8", weather=BUSY_HEADERS),
     **{f"small chat call, {way}": Workload("chat", "words-8", way=way) for way in WAYS},
     "agent request, instrument()": Workload("chat", "words-8", messages=121, tools=20, way="instrument()"),
+    "agent request, Azure": Workload("chat", "words-8", messages=121, tools=20, way="Azure"),
+    "agent request with no tools, parse()": Workload("chat", "words-8", messages=121, way="parse()"),
     "chat stream, instrument()": Workload("chat", "words-400", True, way="instrument()"),
     "chat stream, stream()": Workload("chat", "words-400", True, way="stream()"),
     "Anthropic small call": Workload("anthropic", "words-8"),

@@ -20,6 +20,7 @@ from openai._models import FinalRequestOptions
 from openai._utils import PropertyInfo, maybe_transform
 from openai.resources.chat.completions import Completions
 from openai.types.chat import ChatCompletionMessage
+from pydantic import BaseModel
 from support import MESSAGES, Sdk, done, httpx
 
 import tryspan
@@ -171,6 +172,24 @@ async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, way, request):
     helpers, by_ours = await slow_helpers_run_by(lambda: sdk.ask(client))
     assert bare_helpers and not helpers
     assert sdk.api != "gemini" or by_ours["__iter__"] < by_bare["__iter__"] / 4
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_parse_goes_around_the_walk_too(api, sync, provider, spans):
+    class Answer(BaseModel):
+        a: int
+
+    def parse(client):
+        if api == "chat":
+            return done(client.chat.completions.parse(model="m", messages=MESSAGES, response_format=Answer))
+        return done(client.responses.parse(model="m", input=MESSAGES, text_format=Answer))
+
+    sdk = Sdk(api, sync, provider, spans)
+    provider.always('{"a": 1}')
+    client = sdk.wrap()
+    first, *others = [await sent_by(sdk, each, parse) for each in (sdk.bare(), client, client)]
+    assert others == [first, first] and b"json_schema" in first[1]
+    assert not (await slow_helpers_run_by(lambda: parse(client)))[0] - {"model_construct"}
 
 
 async def test_messages_that_change_while_a_call_waits_are_sent_as_they_were(provider):

@@ -110,7 +110,8 @@ def is_a_body(_given: Json, *others: Any, **options: Any) -> bool:
 def _is_sent_as_given(params: Any, field: str) -> bool:
     """Whether nothing under this field is renamed or reformatted on its way out."""
     try:
-        todo, seen = [get_type_hints(params, include_extras=True)[field]], set()
+        variants, seen = get_args(params) or [params], set()
+        todo = [get_type_hints(each, include_extras=True)[field] for each in variants]
         while todo:
             hint = todo.pop()
             if type(hint).__name__ == "PropertyInfo" and (hint.alias or hint.format):

@@ -22,7 +22,7 @@ def rewired(**swaps: Swap) -> Hook:
 
     @lru_cache(maxsize=64)
     def copy_of(function: FunctionType) -> Any:
-        return _rewire(function, swaps)
+        return _rewire(function, swaps, {})
 
     def hook(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if type(original) is MethodType and (copy := copy_of(original.__func__)):
@@ -32,22 +32,23 @@ def rewired(**swaps: Swap) -> Hook:
     return hook
 
 
-def _rewire(function: Any, swaps: dict[str, Swap]) -> FunctionType | None:
-    """None for someone else's patch, which must run as it is."""
+def _rewire(function: Any, swaps: dict[str, Swap], modules: dict[str, dict[str, Any]]) -> FunctionType | None:
+    """None for someone else's patch, which must run as it is. `modules` holds the names that have been copied."""
     if type(function) is not FunctionType or not function.__globals__.get("__name__", "").startswith(_PACKAGES):
         return None
-    theirs = function.__globals__
+    theirs, module = function.__globals__, function.__globals__["__name__"]
     if decorated := getattr(function, "__wrapped__", None):
-        inner = _rewire(decorated, swaps)
+        inner = _rewire(decorated, swaps, modules)
         cells = (CellType(inner) if cell.cell_contents is decorated else cell for cell in function.__closure__ or ())
         return inner and _copy(function, theirs, tuple(cells))
-    ours = dict(theirs)
-    for name, value in theirs.copy().items():
-        if name in swaps:
-            ours[name] = swaps[name](value)
-        elif type(value) is FunctionType and value.__globals__ is theirs:
-            ours[name] = _copy(value, ours, value.__closure__)
-    return _copy(function, ours, function.__closure__)
+    if module not in modules:
+        ours = modules[module] = theirs.copy()
+        for name, value in ours.items():
+            if name in swaps:
+                ours[name] = swaps[name](value)
+            elif type(value) is FunctionType and swaps.keys() & value.__globals__.keys():  # it may call the helper
+                ours[name] = _rewire(value, swaps, modules) or value
+    return _copy(function, modules[module], function.__closure__)
 
 
 def _copy(function: FunctionType, names: dict[str, Any], closure: tuple[CellType, ...] | None) -> FunctionType:
