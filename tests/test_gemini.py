@@ -1,6 +1,7 @@
 """What is particular to the google-genai SDK."""
 
 import gc
+from contextlib import nullcontext
 
 import aiohttp
 import pytest
@@ -119,3 +120,17 @@ async def test_vertex_refreshes_its_token(gemini):
         await gemini.close(client)
     assert len(set(gemini.keys_used)) == 2 and all(key.startswith("token-") for key in gemini.keys_used)
     gemini.spans.assert_call(provider="gcp.vertex_ai")
+
+
+@pytest.mark.filterwarnings("ignore:Interactions usage")
+@pytest.mark.parametrize(("status", "state"), [("completed",) * 2, ("incomplete", "truncated"), ("failed",) * 2])
+async def test_a_streamed_interaction_ends_as_its_status_says(gemini, status, state):
+    events = [
+        {"event_type": "interaction.created", "interaction": {"id": "i", "status": "in_progress"}},
+        {"event_type": "interaction.completed", "interaction": {"id": "i", "status": status}},
+    ]
+    gemini.provider.script(replies.http(content=sse(*events), headers={"content-type": "text/event-stream"}))
+    interactions, heard = side(gemini, gemini.wrap()).interactions, []
+    with tryspan.operation() as operation, pytest.raises(tryspan.Error) if state == "failed" else nullcontext():
+        await items(await done(interactions.create(model="m", input="?", stream=True)), heard)
+    assert (len(heard), [call.state for call in operation.calls]) == (2, [state])

@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+from contextlib import nullcontext
 
 import openai
 import pydantic
@@ -269,3 +270,30 @@ def test_an_async_client_outside_asyncio_sends_nothing(provider):
     with pytest.raises(RuntimeError, match="under asyncio"):
         tryspan.drive(http.send(http.build_request("GET", "https://x.example")))
     assert provider.requests == []
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    ("status", "state", "category"),
+    [
+        ("completed", "completed", None),
+        ("incomplete", "truncated", None),
+        ("failed", "failed", "rate_limited"),
+        ("expired", "failed", "unknown"),
+    ],
+)
+async def test_an_assistants_run_ends_as_its_status_says(chat, status, state, category):
+    error = {"code": "rate_limit_exceeded", "message": "Slow down"} if status == "failed" else None
+    events = {
+        "thread.run.created": {"object": "thread.run", "status": "queued"},
+        "thread.run.step.failed": {"object": "thread.run.step", "status": "failed"},
+        f"thread.run.{status}": {"object": "thread.run", "status": status, "last_error": error},
+        "done": "[DONE]",
+    }
+    frames = [b"event: %b\n%b" % (name.encode(), *sse(data)) for name, data in events.items()]
+    chat.provider.script(replies.http(content=frames, headers={"content-type": "text/event-stream"}))
+    stream, heard = await done(chat.wrap().beta.threads.runs.create("t", assistant_id="a", stream=True)), []
+    with pytest.raises(tryspan.Error) if category else nullcontext():
+        await items(stream, heard)
+    assert [each.event for each in heard] == list(events)[:-1]
+    assert (tryspan.record(stream).state, tryspan.record(stream).category) == (state, category)
