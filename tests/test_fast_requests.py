@@ -154,7 +154,9 @@ async def slow_helpers_run_by(ask):
     finally:
         sys.setprofile(None)
     names = ("_transform_typeddict", "_async_transform_typeddict", "copy_tree", "openapi_dumps", "model_construct")
-    return {name for name in (*names, "_merge_url", "_prepare_url", "_remove_extra_fields") if called[name]}, called
+    names += ("_prepare_url", "_remove_extra_fields")
+    names += () if openai.__version__.startswith("2.") else ("_merge_url",)  # early releases let httpx encode the body
+    return {name for name in names if called[name]}, called
 
 
 @pytest.mark.parametrize("way", ["wrap", "instrument"])
