@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from random import SystemRandom
 from typing import Any, TypeVar
 
@@ -15,8 +15,9 @@ class Clock:
 
     _chance = SystemRandom()  # differs between forked workers, and leaves a seeded `random` alone
 
-    now: Callable[[], float] = time.monotonic
-    """Seconds since some fixed moment. Never goes back."""
+    def now(self) -> float:
+        """Seconds since some fixed moment. Never goes back."""
+        return time.monotonic()
 
     def time_ns(self) -> int:
         """The wall clock, for spans and for dates in headers."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
+from functools import wraps
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 Json = dict[str, Any]
@@ -34,8 +35,7 @@ def made_often(kind: type[T]) -> type[T]:
         parameters.append(f"{name}=default_{name}" if is_made or each.default is not MISSING else name)
         values.append(f"{name!r}: " + (f"make_{name}() if {name} is MISSING else {name}" if is_made else name))
     exec(f"def __init__(self, {', '.join(parameters)}): assign(self, '__dict__', {{{', '.join(values)}}})", names)
-    names["__init__"].__qualname__ = kind.__init__.__qualname__
-    kind.__init__ = names["__init__"]  # type: ignore[method-assign]
+    kind.__init__ = wraps(kind.__init__)(names["__init__"])  # type: ignore[method-assign]
     return kind
 
 

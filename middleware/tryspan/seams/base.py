@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from importlib import import_module
+from inspect import iscoroutinefunction
 from threading import Event
 from typing import Any
 
@@ -107,14 +108,23 @@ def _subclass(base: type, hooks: Callable[[type], Mapping[str, Any]]) -> type:
     return type(base)(base.__name__, (base,), members)
 
 
+def inherited(base: type, name: str, instance: Any) -> Any:
+    """What `super()` would give, whoever has patched `base` meanwhile, and be it with a mock."""
+    member = getattr(base, name)
+    return member.__get__(instance, base) if hasattr(type(member), "__get__") else member
+
+
 def around(base: type, name: str, hook: Hook) -> Any:
-    """A method for a subclass of `base` that runs `hook` around the inherited one, whoever patches that later."""
+    """A method for a subclass of `base` that runs `hook` around the inherited one."""
 
-    @wraps(getattr(base, name))
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return hook(getattr(base, name).__get__(self, base), self, args, kwargs)
+        return hook(inherited(base, name, self), self, args, kwargs)
 
-    return method
+    async def awaited(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return await method(self, *args, **kwargs)
+
+    model = getattr(base, name)
+    return wraps(model)(awaited if iscoroutinefunction(model) else method)
 
 
 def members_for(base: type, hooks: Mapping[str, Hook]) -> dict[str, Any]:

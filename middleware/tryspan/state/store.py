@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_ENTRIES = 4096
 
 
-def put_bounded(entries: dict[Any, T], name: Hashable, value: T) -> None:
+def put_bounded(entries: dict[str, T], name: str, value: T) -> None:
     """Add or renew an entry, and forget the one that was written longest ago if there are too many."""
     entries.pop(name, None)
     entries[name] = value

@@ -8,6 +8,8 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from .origins import LIBRARIES, is_shipped
+
 Build = Callable[[Any], Any]
 _REPLIES = frozenset({"ChatCompletion", "ChatCompletionChunk", "Message", "Response"})
 _builders: dict[tuple[int, object], tuple[Any, Build | None]] = {}
@@ -29,9 +31,13 @@ def build(cast_to: Any, slowly: Build, data: Any) -> Any:
     return slowly(data)
 
 
+def _is_reply(kind: Any) -> bool:
+    return isinstance(kind, type) and kind.__name__ in _REPLIES and kind.__module__.startswith(LIBRARIES)
+
+
 def _learn(key: tuple[int, object], cast_to: Any, data: Any, theirs: Any) -> None:
     kind, quickly = type(theirs), None
-    if kind is cast_to and kind.__name__ in _REPLIES:
+    if kind is cast_to and _is_reply(kind):
         quickly = _like_construct(kind)
     elif isinstance(theirs, BaseModel) and kind is not cast_to and str(key[1]).endswith("delta"):
         quickly = _validator(kind)  # the SDK validates a member of a union too, once it has found which
@@ -108,7 +114,6 @@ def _identical(ours: Any, theirs: Any) -> bool:
 
 def process_data(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     cast_to = kwargs.get("cast_to")
-    is_reply = isinstance(cast_to, type) and cast_to.__name__ in _REPLIES
-    if not is_reply or getattr(client, "_strict_response_validation", True):
+    if not (_is_reply(cast_to) and is_shipped(original)) or getattr(client, "_strict_response_validation", True):
         return original(*args, **kwargs)
     return build(cast_to, lambda _: original(*args, **kwargs), kwargs.get("data"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from inspect import iscoroutinefunction
 from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
@@ -14,7 +15,9 @@ from typing_extensions import is_typeddict
 from ...model import Json
 from .rewiring import Swap
 
-_NOT_GIVEN = frozenset({"Omit", "NotGiven"})
+
+def _sdk_of(member: Any) -> Any:
+    return import_module(member.__module__.partition(".")[0])
 
 
 class _NotPlainError(Exception):
@@ -55,6 +58,8 @@ class _Sorted:
                     self.rest[name], self._places[name] = [items[place] for place in odd], odd
             elif not _copy_at(given, name):
                 self.rest[name] = value
+        if self.rest:  # a field such as `type` can say how another one is sent
+            self.rest |= {name: value for name, value in given.items() if type(value) is str}
 
     def joined(self, walked: Json) -> Json:
         for name, places in self._places.items():
@@ -74,13 +79,15 @@ def _copy_at(container: Any, place: int | str) -> bool:
 def around_the_walk(applies: Callable[..., bool]) -> Swap:
     """`applies` takes the arguments of the walk, and says whether it would leave plain data as it is."""
 
-    def sort(data: Any, *args: Any, **kwargs: Any) -> _Sorted | None:
-        if type(data) is not dict:
-            return None
-        given = {name: value for name, value in data.items() if type(value).__name__ not in _NOT_GIVEN}
-        return _Sorted(given) if applies(given, *args, **kwargs) else None
-
     def swap(slowly: Any) -> Any:
+        not_given = _sdk_of(slowly).NotGiven, _sdk_of(slowly).Omit
+
+        def sort(data: Any, *args: Any, **kwargs: Any) -> _Sorted | None:
+            if type(data) is not dict:
+                return None
+            given = {name: value for name, value in data.items() if not isinstance(value, not_given)}
+            return _Sorted(given) if applies(given, *args, **kwargs) else None
+
         def walk(data: Any, *args: Any, **kwargs: Any) -> Any:
             if (fields := sort(data, *args, **kwargs)) is None:
                 return slowly(data, *args, **kwargs)
@@ -140,7 +147,7 @@ def around_the_encoder(slowly: Any) -> Any:
 
 def around_the_options(kind: Any) -> Any:
     """Copies blank options, where the SDK works out each default anew."""
-    blank = kind.construct(method="", url="")
+    blank, not_given = kind.construct(method="", url=""), _sdk_of(kind).NotGiven
     mutable = {name: value for name, value in vars(blank).items() if type(value) in (dict, list)}
 
     def construct(**given: Any) -> Any:
@@ -149,7 +156,7 @@ def around_the_options(kind: Any) -> Any:
             if name not in vars(blank) or (type(value) is not dict and hasattr(value, "items")):
                 return kind.construct(**given)
             if type(value) is dict:
-                fields[name] = {key: each for key, each in value.items() if type(each).__name__ != "NotGiven"}
+                fields[name] = {key: each for key, each in value.items() if not isinstance(each, not_given)}
         options = blank.__copy__()
         vars(options).update(fields)
         options.model_fields_set.update(given)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
-from ..base import Hook, hooked, members_for
+from ..base import Hook, hooked, inherited, members_for
 from .replies import process_data
 from .requests import around_the_encoder, around_the_options, around_the_walk, hints_change_nothing, is_a_body
 from .rewiring import rewired
@@ -29,19 +28,22 @@ def _resource_members(base: type) -> Mapping[str, Any]:
     return members_for(base, RESOURCE_HOOKS)
 
 
+class _OnFirstUse:
+    """Hooks a resource when the client makes it, since importing resources is slow. The client then keeps it."""
+
+    def __init__(self, base: type, name: str, part: str | None) -> None:
+        self._base, self._name, self._part = base, name, part
+
+    def __get__(self, client: Any, _owner: type | None = None) -> Any:
+        found = inherited(self._base, self._name, client)
+        resource = getattr(found, self._part, None) if self._part else found
+        if type(resource).__module__.startswith("openai."):  # and not a mock
+            hooked(resource, _resource_members)
+        return found
+
+
 def client_members(base: type) -> Mapping[str, Any]:
-    """What the subclass of a wrapped client adds. Resources are hooked on first use, since importing them is slow."""
-
-    def chat(client: Any) -> Any:
-        resource = base.chat.func(client)  # type: ignore[attr-defined]
-        hooked(resource.completions, _resource_members)
-        return resource
-
-    def responses(client: Any) -> Any:
-        return hooked(base.responses.func(client), _resource_members)  # type: ignore[attr-defined]
-
-    members = members_for(base, CLIENT_HOOKS)
-    for make in (chat, responses):
-        if isinstance(getattr(base, make.__name__, None), cached_property):
-            members[make.__name__] = cached_property(make)
-    return members
+    """What the subclass of a wrapped client adds."""
+    parts = {"chat": "completions", "responses": None}
+    resources = {name: _OnFirstUse(base, name, part) for name, part in parts.items() if hasattr(base, name)}
+    return {**members_for(base, CLIENT_HOOKS), **resources}

@@ -10,6 +10,7 @@ from ...clock import drive
 from ...errors import Error
 from ...middlewares.stream_guard import GuardedBody
 from ..http import BodyStream
+from .origins import runs_as_shipped
 from .replies import Build, build
 
 
@@ -22,7 +23,12 @@ def _has_parsed_events(source: BodyStream) -> bool:
 def quicken_segments(reply: Any, source: BodyStream, blocking: bool) -> None:
     """As `quicken_stream`, for google-genai."""
     name = "segments" if blocking else "async_segments"
-    if hasattr(reply, name) and hasattr(reply, "response_stream") and _has_parsed_events(source):
+    if (
+        hasattr(reply, name)
+        and hasattr(reply, "response_stream")
+        and runs_as_shipped(reply, name)
+        and _has_parsed_events(source)
+    ):
         events = _Events(reply.response_stream, source, dict, blocking=blocking)
         setattr(reply, name, lambda: events)
 
@@ -37,6 +43,8 @@ def quicken_stream(stream: Any, client: Any, source: BodyStream) -> None:
         and hasattr(client, "_process_response_data")
         and not getattr(client, "_strict_response_validation", True)
         and not getattr(client, "_middleware", None)
+        and runs_as_shipped(client, "_process_response_data", "_make_sse_decoder")
+        and runs_as_shipped(stream, "__stream__", "_iter_events")
     )
     if as_expected and _has_parsed_events(source):
         cast_to, response = stream._cast_to, stream.response

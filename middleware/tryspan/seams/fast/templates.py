@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from ...state.store import put_bounded
+from .origins import is_shipped
 
 _USUAL = frozenset({"method", "url", "headers", "content", "timeout", "params", "files"})
+_BUILDING = "build_request", "_merge_url", "_merge_headers", "_merge_cookies", "_merge_queryparams"
+_MAX_KNOWN = 256
 _urls: dict[Any, Any] = {}
-_templates: dict[Any, _Template | bool] = {}
+_templates: WeakKeyDictionary[Any, dict[Any, _Template | bool]] = WeakKeyDictionary()
+
+
+def _keep(known: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(known) >= _MAX_KNOWN:
+        known.clear()  # in one step, so that threads need no lock
+    known[key] = value
 
 
 def prepare_url(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # An override may go by more of its client than the base URL.
+    if not is_shipped(original):
+        return original(*args, **kwargs)
+    # A cloud client goes by more of its settings than the base URL.
     known = (
         _urls if original.__qualname__ == "BaseClient._prepare_url" else vars(client).setdefault("_tryspan_urls", {})
     )
     key = type(client), str(client.base_url), *args, *kwargs.values()
     if (url := known.get(key)) is None:
-        put_bounded(known, key, url := original(*args, **kwargs))
+        _keep(known, key, url := original(*args, **kwargs))
     return url
 
 
@@ -26,13 +37,13 @@ def build_request(http: Any, httpx: Any, given: dict[str, Any]) -> Any:
     """httpx builds the first request of each shape. If a template gives the very same, it takes over from there."""
     content, headers = given.get("content"), given.get("headers", ())
     usual = (
-        getattr(http.build_request, "__func__", None) is httpx.Client.build_request
-        and type(content) in (bytes, str)
+        type(content) in (bytes, str)
+        and content
         and type(headers) in (list, dict, httpx.Headers)
         and given.keys() <= _USUAL
         and type(given.get("params")) in (str, type(None))
         and not (given.get("files") or http.params)
-        and content
+        and all(is_shipped(getattr(http, name, None)) for name in _BUILDING)
     )
     if not usual:
         return http.build_request(**given)
@@ -40,15 +51,16 @@ def build_request(http: Any, httpx: Any, given: dict[str, Any]) -> Any:
         headers.raw if type(headers) is httpx.Headers else list(headers.items() if type(headers) is dict else headers)
     )
     url = str(given["url"])
-    shape = httpx, given["method"], url, given.get("params"), tuple(dict(pairs)), *http.headers.raw
-    template = _templates.get(shape)
+    shape = given["method"], url, given.get("params"), tuple(dict(pairs)), *http.headers.raw
+    known = _templates.get(http) or _templates.setdefault(http, {})
+    template = known.get(shape)
     if type(template) is _Template:
         return template.fill(http, given, pairs)
     theirs = http.build_request(**given)
     if template is None:
         template = _Template(httpx, theirs, pairs)
         same = httpx.URL(url).is_absolute_url and _anatomy(template.fill(http, given, pairs)) == _anatomy(theirs)
-        put_bounded(_templates, shape, same and template)
+        _keep(known, shape, same and template)
     return theirs
 
 
