@@ -3,7 +3,6 @@
 import asyncio
 import datetime
 import enum
-import inspect
 import json
 import random
 import struct
@@ -14,11 +13,9 @@ from typing import Annotated, TypedDict
 
 import openai
 import pytest
-import wrapt
 from google.genai import types
 from openai._models import FinalRequestOptions
 from openai._utils import PropertyInfo, maybe_transform
-from openai.resources.chat.completions import Completions
 from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel
 from support import MESSAGES, Sdk, done, httpx
@@ -256,26 +253,3 @@ def test_a_template_gives_the_request_that_httpx_builds(cookies):
                 given |= {"timeout": number} if number else {}
                 assert anatomy(templates.build_request(http, httpx, given)) == anatomy(http.build_request(**given))
                 http.base_url = f"https://{number}.example"
-
-
-@pytest.mark.parametrize("style", ["function", "wrapt"])
-def test_someone_elses_patch_runs_and_sees_the_messages(provider, monkeypatch, style):
-    seen, create = [], Completions.create
-    patches = {
-        "function": lambda self, **given: seen.append(given["messages"]) or create(self, **given),
-        "wrapt": wrapt.FunctionWrapper(
-            create, lambda run, _, __, given: seen.append(given["messages"]) or run(**given)
-        ),
-    }
-    client = tryspan.wrap(provider.openai())
-    provider.always("Hello")
-    client.chat.completions.create(model="m", messages=MESSAGES)
-    monkeypatch.setattr(Completions, "create", patches[style])
-    client.chat.completions.create(model="m", messages=MESSAGES)
-    assert seen == [MESSAGES]
-
-
-async def test_the_sdk_keeps_its_checks_and_its_own_helpers(chat):
-    with pytest.raises(TypeError, match="Missing required argument"):
-        await done(chat.wrap().chat.completions.create(model="m"))
-    assert inspect.unwrap(Completions.create).__globals__["maybe_transform"] is maybe_transform

@@ -297,3 +297,13 @@ async def test_an_assistants_run_ends_as_its_status_says(chat, status, state, ca
         await items(stream, heard)
     assert [each.event for each in heard] == list(events)[:-1]
     assert (tryspan.record(stream).state, tryspan.record(stream).category) == (state, category)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+async def test_the_scripted_provider_answers_legacy_completions(chat):
+    chat.provider.always("Hello there")
+    client = chat.wrap()
+    whole = await done(client.completions.create(model="m", prompt="?"))
+    chunks = await items(await done(client.completions.create(model="m", prompt="?", stream=True)))
+    assert whole.choices[0].text == "".join(each.choices[0].text for each in chunks if each.choices) == "Hello there"
+    assert [(call.name, call.state) for call in chat.spans.calls] == [("text_completion m", "completed")] * 2

@@ -281,6 +281,23 @@ def test_a_processor_that_the_application_adds_later_is_flushed_at_exit(run):
     assert '"name": "work"' in run.out
 
 
+@given(
+    scenario(
+        "open stream",
+        """
+        import tryspan
+        from tryspan.testing import FakeLLM
+        configure()
+        provider = FakeLLM()
+        provider.script("one two three")
+        stream = tryspan.wrap(provider.openai()).responses.create(model="m", input="?", stream=True)
+        """,
+    )
+)
+def test_a_stream_that_is_still_open_at_exit_is_exported_as_cancelled(run):
+    assert [values(span.attributes)["tryspan.state"] for span in run.spans] == ["cancelled"] * 2
+
+
 @given(scenario("console", "configure(console=True); configure(console=True); call()", OTEL_TRACES_EXPORTER="none"))
 def test_the_console_draws_each_call_once_beside_otlp(run):
     assert (run.out.count("chat m"), run.names, list(run.metrics)) == (1, [], ["work"])

@@ -75,6 +75,7 @@ async def test_attempts_follow_the_client_unless_retry_says(chat):
     [
         {"background": True},
         {"conversation": "conv_1"},
+        {"extra_body": {"input": [{"type": "mcp_approval_response", "approval_request_id": "r", "approve": True}]}},
         {"tools": [{"type": "mcp", "server_label": "x", "server_url": "https://example.com"}]},
         {"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]},
     ],

@@ -228,3 +228,17 @@ async def test_a_timeout_is_a_timeout_in_a_task_that_is_cleaning_up_after_a_canc
         task.cancel()
         assert [attempt.category for attempt in (await task).attempts] == ["timeout"] * 2
         await close(client)
+
+
+@pytest.mark.parametrize("start", [b"", b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"], ids=["head", "body"])
+async def test_a_key_in_a_reply_that_is_not_http_stays_out_of_the_traceback(chat, start):
+    def answer(http):
+        http.wfile.write(b"%binvalid key %b\r\n\r\n" % (start, OWN_KEY.encode()))
+        http.hang()
+
+    with serve(answer) as server:
+        client = chat.wrap_at(server.url, retry=Retry(max_attempts=1))
+        with pytest.raises(chat.ConnectionError) as caught:
+            await chat.ask(client)
+        assert OWN_KEY not in "".join(traceback.format_exception(caught.value))
+        await close(client)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 import weakref
 from collections.abc import Iterable
+from functools import cache
 from itertools import pairwise
 from math import inf
 
@@ -172,6 +175,27 @@ async def _give_up(journal: Journal, error: BaseException) -> None:
             await body.close()
 
 
+def error_of_unfinished(journal: Journal) -> Error | None:
+    """For whoever asks a call that failed, or was cancelled, for its answer."""
+    failure = _CANCELLED if journal.cancelled else journal.failure
+    return error_for(failure, journal.record) if failure else None
+
+
+@cache
+def _open_bodies() -> weakref.WeakSet[LiveBody]:
+    """Ended at exit. The hook is set at the first stream, so that it runs before that of the tracer provider."""
+    bodies: weakref.WeakSet[LiveBody] = weakref.WeakSet()
+
+    def abort_all() -> None:
+        for body in bodies.copy():
+            body.abort()
+
+    atexit.register(abort_all)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=bodies.clear)
+    return bodies
+
+
 class LiveBody(Body):
     """A body in the caller's hands. However that goes, also if it is dropped, the call ends."""
 
@@ -180,6 +204,7 @@ class LiveBody(Body):
         self._journal = journal
         self._attempt = attempt
         self._finalizer = weakref.finalize(self, journal.drop)
+        _open_bodies().add(self)
 
     async def read(self, until: float = inf) -> bytes:
         """The next bytes, or `b""` at the end. Raises a `tryspan.Error` if the call fails."""

@@ -32,6 +32,13 @@ def remember(result: T, journal: HasRecord) -> T:
     return result
 
 
+def source_of(result: object) -> HasRecord | None:
+    for each in (result, *(getattr(result, name, None) for name in RESPONSE_ATTRIBUTES)):
+        if entry := _JOURNALS.get(id(each)):
+            return entry[1]
+    return None
+
+
 def record(result: object) -> CallRecord:
     """The record of the call behind a reply, a stream or an exception. A running call gives its state so far."""
     if isinstance(result, BaseException):
@@ -42,9 +49,8 @@ def record(result: object) -> CallRecord:
                 return found
             seen.add(id(cause))
             cause = cause.__cause__
-    for each in (result, *(getattr(result, name, None) for name in RESPONSE_ATTRIBUTES)):
-        if entry := _JOURNALS.get(id(each)):
-            return entry[1].record
+    if source := source_of(result):
+        return source.record
     raise LookupError(
         f"this {type(result).__name__} did not come straight from a wrapped client's call; "
         "for copies and for results that a helper put together, use `op.calls` of a tryspan.operation"

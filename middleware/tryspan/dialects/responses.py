@@ -39,7 +39,10 @@ class Responses(Dialect):
             hosted = as_text(dig(tool, "environment.type")).startswith("container")
             return hosted or "container" in tool or tool.get("type") in ("mcp", "code_interpreter")
 
-        return bool(body.get("background") or body.get("conversation") or any(map(acts, as_dicts(body.get("tools")))))
+        if body.get("background") or body.get("conversation") or any(map(acts, as_dicts(body.get("tools")))):
+            return True
+        # The tool itself may be in a stored prompt.
+        return any(item.get("type") == "mcp_approval_response" for item in as_dicts(body.get("input")))
 
     def may_be_queued(self, body: Json) -> bool:
         return bool(body.get("background"))

@@ -11,6 +11,7 @@ import anthropic
 from ..chain import Chain
 from ..errors import Error
 from .base import Patch
+from .helpers import guard_helpers
 from .stainless import StainlessSeam
 
 _CLOUDS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
@@ -42,3 +43,4 @@ class AnthropicSeam(StainlessSeam):
 
 
 SEAM = AnthropicSeam()
+guard_helpers(SEAM, "anthropic.lib.streaming")

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -186,11 +186,7 @@ async def _exchange(
         call = call.replace(target=call.target.replace(keys=(), renews_token=not call.credential and "auth" in options))
     if CAPTURING.get():
         raise Captured(call)
-    httpx = httpx_of(request)
-
-    def for_sdk(error: Error) -> Error:
-        return guard.seam.error(error, httpx, httpx.Request(request.method, request.url.copy_with(query=None)))
-
+    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
     try:
         reply, journal = await guard.chain.start(call)
     except BaseException as error:
@@ -206,6 +202,11 @@ async def _exchange(
     if reply.body and not stream:  # the SDK expects a body that has been read
         _ = response.read() if blocking else await response.aread()
     return response
+
+
+def error_for_sdk(seam: Seam, request: Any, error: Error) -> Error:
+    httpx = httpx_of(request)
+    return seam.error(error, httpx, httpx.Request(request.method, request.url.copy_with(query=None)))
 
 
 def _response(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk: Callable[[Error], Error]) -> Any:

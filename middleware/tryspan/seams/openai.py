@@ -8,6 +8,7 @@ import openai
 
 from ..dialects.values import as_dict
 from ..errors import Error
+from .helpers import guard_helpers
 from .stainless import StainlessSeam
 
 _AZURE_HAS_NO_KEY = "<missing API key>"
@@ -35,3 +36,4 @@ class OpenAISeam(StainlessSeam):
 
 
 SEAM = OpenAISeam()
+guard_helpers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself

@@ -6,6 +6,7 @@ import asyncio
 import socket
 import ssl
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -81,13 +82,13 @@ async def send(call: Call) -> Reply:
         for _ in range(http.max_redirects + 1):
             response = await timeouts.run(call.answer_by, partial(http.send, request, stream=True, **options))
             headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
-            body = HttpBody(httpx, response, headers, timeouts, loop)
+            body = HttpBody(httpx, call, response, headers, timeouts, loop)
             if not (watch and response.next_request):
                 break
             await body.close()
             request = _redirected(request, response.next_request)
     except Exception as error:
-        _raise_fault(httpx, error, first)
+        _raise_fault(httpx, error, call, first)
         raise
     used = credential_of(response.request) if options.get("auth") or http.auth or not call.credential else None
     return Reply(response.status_code, headers, body=body, credential=used, native=(response, headers))
@@ -133,9 +134,9 @@ def _redirected(request: Any, following: Any) -> Any:
     return following
 
 
-def _raise_fault(httpx: Any, error: Exception, first: Any = None) -> None:
-    """Raise the `Fault` that a network error amounts to. Return for anything else."""
-    sent = True
+def _raise_fault(httpx: Any, error: Exception, call: Call, first: Any = None) -> None:
+    """Raise the `Fault` that a network error amounts to, or return. Without the `first` request, it is a body's."""
+    sent, reading = True, first is None
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
         sent = error.request is not first  # after a redirect, the first request has been acted on
     name = type(error).__name__
@@ -147,23 +148,32 @@ def _raise_fault(httpx: Any, error: Exception, first: Any = None) -> None:
         failure = Failure(Category.INVALID_REQUEST, message, sent=False)
     elif isinstance(error, httpx.DecodingError | httpx.TooManyRedirects):
         failure = Failure(Category.PROTOCOL, f"the reply could not be read ({name})", cause=error)
+    elif isinstance(error, httpx.RemoteProtocolError) and reading:
+        failure = Failure(Category.STREAM_INTERRUPTED, "the reply ended early", cause=error)
     elif isinstance(error, httpx.RequestError | ssl.SSLError | anyio.EndOfStream):
         failure = Failure(Category.CONNECTION, f"the connection failed ({name})", sent=sent, cause=error)
     else:
         return
-    raise Fault(failure) from None
+    raise Fault(failure.replace(cause=None) if _quotes_a_key(error, call) else failure) from None
+
+
+def _quotes_a_key(error: BaseException, call: Call) -> bool:
+    """The HTTP parser quotes a line that it cannot read, and a broken proxy may have put the key there."""
+    text = "".join(traceback.TracebackException(type(error), error, None, limit=0).format())
+    return call.credential is not None and call.credential.scrub_text(text) != text
 
 
 class HttpBody(Body):
     def __init__(
         self,
         httpx: Any,
+        call: Call,
         response: Any,
         headers: Mapping[str, str],
         timeouts: Timeouts,
         loop: asyncio.AbstractEventLoop | None,
     ) -> None:
-        self._httpx, self._response, self._timeouts = httpx, response, timeouts
+        self._httpx, self._call, self._response, self._timeouts = httpx, call, response, timeouts
         self._loop = loop
         self._closed = self._reading = self._whole = False
         self._shares_connection = response.extensions.get("http_version") == b"HTTP/2"
@@ -196,9 +206,7 @@ class HttpBody(Body):
             if pieces:
                 self._postponed = error
             elif not self._closed:
-                if isinstance(error, self._httpx.RemoteProtocolError):
-                    raise Fault(Failure(Category.STREAM_INTERRUPTED, "the reply ended early", cause=error)) from None
-                _raise_fault(self._httpx, error)
+                _raise_fault(self._httpx, error, self._call)
                 raise
         finally:
             self._reading = False

@@ -1,4 +1,4 @@
-"""Chat, Responses and embeddings."""
+"""Chat, completions, Responses and embeddings."""
 
 from __future__ import annotations
 
@@ -65,6 +65,15 @@ class ChatFormat(Format):
     def _chunk(self, delta: Json, reason: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}
         return {**self._head("chat.completion.chunk"), "choices": [choice]}
+
+
+class CompletionsFormat(ChatFormat):
+    def whole(self) -> Json:
+        return {**self._chunk({self._field: self.step.text}, self._reason), "usage": self._usage}
+
+    def _chunk(self, delta: Json, reason: str | None = None) -> Json:
+        choice = {"index": 0, "text": delta.get(self._field) or "", "logprobs": None, "finish_reason": reason}
+        return {**self._head("text_completion"), "choices": [choice]}
 
 
 class ResponsesFormat(Format):
