@@ -25,6 +25,7 @@ from ..journal import Journal
 from ..model import CallRecord, Frozen
 from ..operations import Operation
 from ..records import remember
+from .fast.replies import quicken_json
 from .fast.templates import build_request
 from .sockets import watch_sockets
 from .transport import Native, credential_of, httpx_of
@@ -218,6 +219,8 @@ def _response(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk:
         # The usual whole reply. It is the response itself, with the bytes where `read` would have put them.
         vars(received).update(_content=reply.content, is_stream_consumed=True)
         received.request = request
+        if reply.attempt and reply.attempt.call.dialect.operation:
+            quicken_json(received)
         return received
     headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
     if (
