@@ -153,10 +153,9 @@ def chat_caller(contender, way, sync, url, ask):
     async def helper():
         if sync:
             with chat.stream(**unstreamed) as stream:
-                yield stream.get_final_completion()
-        else:
-            async with chat.stream(**unstreamed) as stream:
-                yield await stream.get_final_completion()
+                return stream.get_final_completion()
+        async with chat.stream(**unstreamed) as stream:
+            return await stream.get_final_completion()
 
     return {
         "parse()": lambda: chat.parse(**unstreamed),
@@ -229,12 +228,12 @@ async def done(result):
     return await result if inspect.isawaitable(result) else result
 
 
-async def run(call, stream, count):
+async def run(call, work, sync, count):
     """CPU seconds for each of `count` calls, all threads included."""
-    started = time.process_time()
+    stream, started = work.stream and work.way != "stream()", time.process_time()  # `helper` reads its own
     for _ in range(count):
         reply = await done(call())
-        if stream and hasattr(reply, "__aiter__"):
+        if stream and not sync:
             async for _ in reply:
                 pass
         elif stream:
@@ -253,11 +252,11 @@ async def serve(contender, url):
         if (name, mode) not in calls:
             before = spans and spans()
             calls[name, mode] = caller(contender, WORKLOADS[name], mode == "sync", url)
-            await run(calls[name, mode], WORKLOADS[name].stream, 3)
+            await run(calls[name, mode], WORKLOADS[name], mode == "sync", 3)
             if spans and spans() == before:
                 print("untraced", flush=True)
                 continue
-        print(await run(calls[name, mode], WORKLOADS[name].stream, int(count)), flush=True)
+        print(await run(calls[name, mode], WORKLOADS[name], mode == "sync", int(count)), flush=True)
 
 
 def start(stack, contender, url):

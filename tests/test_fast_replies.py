@@ -9,7 +9,7 @@ import openai
 import pytest
 from loopback import serve
 from pydantic import BaseModel
-from support import Sdk, done, items, sse
+from support import MESSAGES, Sdk, done, items, sse
 
 import tryspan
 from tryspan.seams import sockets

@@ -69,12 +69,13 @@ async def send(call: Call) -> Reply:
     httpx = httpx_of(native.request)
     timeouts = Timeouts(native.request.extensions.get("timeout", {}), call)
     request = _request(httpx, call, native, timeouts)
+    old, new = native.credential, call.credential
+    pooled_in = _swap_key(request, old, new) if old and new and new is not old else []
     scripted = takeover.current.http_client
     http, options = (scripted(request, call.blocking), {}) if scripted else (native.http, native.options)
     follow = options.get("follow_redirects", http.follow_redirects) is not False
     # httpx drops only `Authorization` on a redirect to another host, so other key headers need watching.
-    pooled = call.credential is not native.credential
-    watch = follow and pooled and any(name.lower() in _KEY_HEADERS[1:] for name, _ in request.headers.raw)
+    watch = follow and pooled_in not in ([], [b"authorization"])
     first = request
     if watch:
         options = {**options, "follow_redirects": False}
@@ -118,12 +119,16 @@ def _request(httpx: Any, call: Call, native: Native, timeouts: Timeouts) -> Any:
         request.headers["content-length"] = str(len(content))
     for name, value in call.request.headers.items():
         request.headers[name] = value
-    if call.credential and native.credential and call.credential is not native.credential:
-        for raw_name, raw_value in given.headers.raw:
-            if raw_name.lower() in _KEY_HEADERS and raw_value.decode().endswith(native.credential.secret):
-                scheme = raw_value.decode().removesuffix(native.credential.secret)
-                request.headers[raw_name.decode()] = scheme + call.credential.secret
     return request
+
+
+def _swap_key(request: Any, old: Credential, new: Credential) -> list[bytes]:
+    """Gives the names of the request's key headers."""
+    found = [(name, value.decode()) for name, value in request.headers.raw if name.lower() in _KEY_HEADERS]
+    for name, value in found:
+        if value.endswith(old.secret):
+            request.headers[name.decode()] = value.removesuffix(old.secret) + new.secret
+    return [name.lower() for name, _ in found]
 
 
 def _redirected(request: Any, following: Any) -> Any:
