@@ -315,6 +315,17 @@ async def test_the_first_request_can_still_win_and_a_failed_hedge_costs_nothing(
     )
 
 
+async def test_the_real_clock_waits_for_a_task_no_longer_than_it_takes_or_is_allowed():
+    clock, go = tryspan.Clock(), asyncio.Event()
+    task = asyncio.ensure_future(go.wait())
+    await clock.pause_until_done(task, 0.001)
+    assert not task.done()
+    go.set()
+    async with asyncio.timeout(30):
+        await clock.pause_until_done(task, 3600)
+    assert task.result() is True
+
+
 @pytest.mark.parametrize("stalls", [0.04, 0.5])
 async def test_hedges_cut_the_tail_within_their_share(tasks, stalls):
     chance = random.Random(3)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Coroutine
 from random import SystemRandom
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from asyncio import Future
 
 T = TypeVar("T")
 
@@ -33,6 +36,11 @@ class Clock:
         import asyncio  # here, because it is a third of the time that `import tryspan` takes
 
         await asyncio.sleep(seconds)
+
+    async def pause_until_done(self, task: Future[Any], at_most: float) -> None:
+        import asyncio
+
+        await asyncio.wait([task], timeout=at_most)
 
 
 SYSTEM_CLOCK = Clock()

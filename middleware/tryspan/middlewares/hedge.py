@@ -62,18 +62,12 @@ class Hedge(Layer):
 
     async def _is_late(self, call: Call, recent: _Recent, first: Future[Any], earlier: int) -> bool:
         """Counted from when the request went out: time in a queue is no reason to add to that queue."""
-        import asyncio
-
         while not first.done():
             delay, sent = recent.late() if self.after is None else self.after, call.journal.attempts[earlier:]
             left = _POLL_SECONDS if delay is None else delay + (sent[0].started - call.clock.now() if sent else 1e-3)
             if left < 1e-6:
                 return True
-            timer = asyncio.ensure_future(call.sleep(left))
-            try:
-                await asyncio.wait([first, timer], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                timer.cancel()
+            await call.clock.pause_until_done(first, left)
         return False
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from itertools import count
+from typing import Any
 
 from ..clock import Clock
 
@@ -51,6 +52,13 @@ class FakeClock(Clock):
         woken = loop.create_future()
         heapq.heappush(self._sleepers[loop], (self.elapsed + seconds, next(self._order), woken))
         await woken
+
+    async def pause_until_done(self, task: asyncio.Future[Any], at_most: float) -> None:
+        timer = asyncio.ensure_future(self.pause(at_most))
+        try:
+            await asyncio.wait([task, timer], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            timer.cancel()
 
     def _wake_next(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
         sleepers = self._sleepers[loop]
