@@ -11,8 +11,8 @@ pytestmark = pytest.mark.real
 
 def test_the_oldest_supported_releases(tmp_path):
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
-    lowest = set(re.findall(r'"(openai|anthropic|google-genai|opentelemetry-sdk|wrapt)>=([\d.]+)', project))
-    assert len(lowest) == 5
+    lowest = set(re.findall(r'"(openai|anthropic|google-genai|opentelemetry-sdk|wrapt|jiter)>=([\d.]+)', project))
+    assert len(lowest) == 6
     run(sys.executable, "-m", "venv", tmp_path, cwd=ROOT)
     python = tmp_path / "bin/python"
     run(python, "-m", "pip", "install", "-e", ".[test]", *map("==".join, lowest), cwd=ROOT)

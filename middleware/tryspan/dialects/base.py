@@ -142,7 +142,7 @@ class Dialect:
             data = {"error": text.decode(errors="replace")}
         if name == b"error":
             return data, [failed(failure_of(data))]
-        usual = type(data) is dict and "error" not in data and "error" not in data.values()
+        usual = type(data) is dict and "error" not in data and "error" not in (data.get("type"), data.get("object"))
         if not usual and (events := self._error_in(data)):
             return data, events
         if name == UNFRAMED:

@@ -10,7 +10,7 @@ from .base import Dialect, failed, started, unreadable, usage_events
 from .failures import failure_of
 from .values import as_arguments, as_count, as_dict, as_dicts, as_index, as_text, dig, is_filled
 
-_TEXT = Kind.TEXT  # looked up once: this is the hottest line of a stream
+_TEXT, _TOOL = Kind.TEXT, Kind.TOOL  # looked up once: these are the hottest lines of a stream
 _OTHER_OUTPUT = {"audio", "images", "reasoning_details", "executed_tools"}
 
 
@@ -109,15 +109,18 @@ class Chat(Dialect):
         content = delta.get("content")
         if content and type(content) is str:
             events.append((_TEXT, content, index))
-        if len(delta) != 1 or type(content) is not str:
-            self._add_rest(events, delta, content or choice.get("text"), index, whole)
+        calls = delta.get("tool_calls")
+        if len(delta) != 1 or (type(content) is not str and (not calls or "text" in choice)):
+            self._add_rest(events, delta, content or choice.get("text"), index)
+        if calls or "function_call" in delta:
+            _add_tool_calls(events, calls, delta.get("function_call"), index, whole)
         if "error" in choice and is_filled(choice.get("error")):
             events.append(failed(failure_of(choice)))
         elif (reason := choice.get("finish_reason")) and reason != "null":
             events.append(self.reason(reason, index))
 
-    def _add_rest(self, events: list[Event], delta: Json, content: Any, index: int, whole: bool) -> None:
-        """All that is not plain text."""
+    def _add_rest(self, events: list[Event], delta: Json, content: Any, index: int) -> None:
+        """All that is neither plain text nor a tool call."""
         if content and type(content) is not str:
             for part in as_dicts(content):
                 if text := as_text(part.get("text")):
@@ -126,31 +129,12 @@ class Chat(Dialect):
                     events.append((Kind.OUTPUT, None, index))
         elif content and not delta.get("content"):
             events.append((_TEXT, content, index))
-        calls = as_dicts(delta.get("tool_calls"))
-        if not (calls and len(delta) == 1):
-            if refusal := as_text(delta.get("refusal")):
-                events.append((Kind.REFUSAL, refusal, index))
-            if reasoning := as_text(delta.get("reasoning_content") or delta.get("reasoning")):
-                events.append((Kind.REASONING, reasoning, index))
-            elif (others := _OTHER_OUTPUT & delta.keys()) and any(is_filled(delta[name]) for name in others):
-                events.append((Kind.OUTPUT, None, index))
-            if legacy := as_dict(delta.get("function_call")):
-                calls.append({"function": legacy})
-        for position, call in enumerate(calls):
-            custom = as_dict(call.get("custom")) if "custom" in call and is_filled(call.get("custom")) else {}
-            function = custom or as_dict(call.get("function"))
-            slot = position if whole else call["index"] if type(call.get("index")) is int else None
-            arguments = as_arguments(function.get("input" if custom else "arguments"))
-            piece = ToolPiece(
-                slot,
-                as_text(call.get("id")),
-                as_text(function.get("name")),
-                arguments,
-                is_json=not custom,
-                extra=as_dict(call.get("extra_content")) or None,
-            )
-            if piece.id or piece.name or piece.arguments:
-                events.append((Kind.TOOL, piece, index))
+        if refusal := as_text(delta.get("refusal")):
+            events.append((Kind.REFUSAL, refusal, index))
+        if reasoning := as_text(delta.get("reasoning_content") or delta.get("reasoning")):
+            events.append((Kind.REASONING, reasoning, index))
+        elif (others := _OTHER_OUTPUT & delta.keys()) and any(is_filled(delta[name]) for name in others):
+            events.append((Kind.OUTPUT, None, index))
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("prompt_tokens") is None and raw.get("completion_tokens") is None:
@@ -167,6 +151,24 @@ class Chat(Dialect):
             as_count(as_dict(raw.get("completion_tokens_details")).get("reasoning_tokens")) or hidden,
             raw,
         )
+
+
+def _add_tool_calls(events: list[Event], calls: Any, legacy: Any, index: int, whole: bool) -> None:
+    calls = calls if type(calls) is list else ()
+    for position, call in enumerate([*calls, {"function": legacy}] if legacy else calls):
+        if type(call) is not dict:
+            continue
+        custom = "custom" in call and is_filled(call["custom"]) and as_dict(call["custom"])
+        function = custom or as_dict(call.get("function"))
+        call_id = as_text(call["id"]) if "id" in call else ""
+        name = as_text(function["name"]) if "name" in function else ""
+        arguments = as_arguments(function.get("input" if custom else "arguments"))
+        if call_id or name or arguments:
+            slot = position if whole else call["index"] if type(call.get("index")) is int else None
+            piece = ToolPiece(slot, call_id, name, arguments)
+            if custom or "extra_content" in call:
+                piece = piece._replace(is_json=not custom, extra=as_dict(call.get("extra_content")) or None)
+            events.append((_TOOL, piece, index))
 
 
 class Completions(Chat):

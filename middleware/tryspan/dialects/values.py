@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from pydantic_core import from_json
+from jiter import from_json
 
 from ..errors import Fault
 from ..model import Category, Failure, Json

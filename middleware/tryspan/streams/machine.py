@@ -181,25 +181,31 @@ class Machine:
         self._refused = True
 
     def _on_tool(self, piece: ToolPiece, choice: int) -> None:
-        self._count(piece.id + piece.name + piece.arguments)
+        slot, call_id, name, arguments, whole, _, _, extra = piece
+        self._count(call_id + name + arguments)
         if choice:
             return
-        # Some servers give every call the same index, and some change the ID of a call half way.
-        tool = self._slots.get(piece.slot)
+        tool = self._slots.get(slot)
+        if tool is None or call_id or name or extra:
+            tool = self._slots[slot] = self._tool_of(piece, tool)
+        self._slots[None] = tool
+        if whole and arguments:
+            self._chars -= tool.arguments.tell()
+            tool.arguments = StringIO()
+        if tool.arguments.write(arguments):
+            tool.closed = arguments.rstrip()[-1:] == "}"
+
+    def _tool_of(self, piece: ToolPiece, tool: _Tool | None) -> _Tool:
+        """Some servers give every call the same index, and some change the ID of a call half way."""
         if piece.id and not (tool and tool.id == piece.id) and (piece.whole or not piece.name):
             tool = self._by_id.get(piece.id, tool)
         if tool is None or self._starts_another(tool, piece):
             tool = _Tool(piece.id, piece.name, piece.is_json)
             if piece.for_caller:
                 self._tools.append(tool)
-        self._slots[piece.slot] = self._slots[None] = tool
         tool.id, tool.name, tool.extra = tool.id or piece.id, tool.name or piece.name, piece.extra or tool.extra
         self._by_id[tool.id] = tool
-        if piece.whole and piece.arguments:
-            self._chars -= tool.arguments.tell()
-            tool.arguments = StringIO()
-        if tool.arguments.write(piece.arguments):
-            tool.closed = piece.arguments.rstrip().endswith("}")
+        return tool
 
     @staticmethod
     def _starts_another(tool: _Tool, piece: ToolPiece) -> bool:

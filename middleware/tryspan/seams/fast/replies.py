@@ -54,15 +54,16 @@ def _learn(key: tuple[int, object], cast_to: Any, data: Any, theirs: Any) -> Non
 def _validator(kind: type[BaseModel]) -> Build:
     kind.model_rebuild()
     validate = kind.__pydantic_validator__.validate_python
-    return partial(validate, strict=True)  # lax would turn "12" into 12
+    return lambda data: validate(data, strict=True)  # lax would turn "12" into 12
 
 
 def _like_construct(kind: type[BaseModel]) -> Build:
-    validate, parts = _validator(kind), _constructed_parts(kind)
+    kind.model_rebuild()
+    validate, parts = kind.__pydantic_validator__.validate_python, _constructed_parts(kind)
     floats = [name for name, field in kind.model_fields.items() if field.annotation is float]
 
     def quickly(data: Any) -> Any:
-        model = validate(data)
+        model = validate(data, strict=True)
         for name in floats:
             if model.__dict__[name] != data[name]:
                 raise LookupError  # the SDK keeps an integer that no float equals
