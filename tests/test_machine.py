@@ -64,3 +64,16 @@ def test_every_event_in_every_phase(phase):
         assert machine.phase is phase
         seen.append(take(machine, kind))
     assert " ".join(seen) == EXPECTED[phase]
+
+
+def test_an_id_that_two_calls_share_means_the_one_that_was_written_to_last():
+    pieces = [
+        ToolPiece(0, "same", "first"),
+        ToolPiece(1, "same", "second"),
+        ToolPiece(0, arguments='{"x"'),
+        ToolPiece(2, "same", arguments=": 1}"),
+    ]
+    machine = Machine(Chat().usage)
+    machine.accept([(Kind.STARTED, ("", ""), 0), *((Kind.TOOL, piece, 0) for piece in pieces)])
+    calls = machine.outcome().tool_calls
+    assert [(call.name, call.arguments) for call in calls] == [("first", '{"x": 1}'), ("second", "{}")]

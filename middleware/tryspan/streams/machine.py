@@ -181,19 +181,19 @@ class Machine:
         self._refused = True
 
     def _on_tool(self, piece: ToolPiece, choice: int) -> None:
-        slot, call_id, name, arguments, whole, _, _, extra = piece
-        self._count(call_id + name + arguments)
+        arguments = piece.arguments
+        self._count(piece.id + piece.name + arguments)
         if choice:
             return
-        tool = self._slots.get(slot)
-        if tool is None or call_id or name or extra:
-            tool = self._slots[slot] = self._tool_of(piece, tool)
-        self._slots[None] = tool
-        if whole and arguments:
+        tool = self._slots.get(piece.slot)
+        if tool is None or piece.id or piece.name or piece.extra:
+            tool = self._tool_of(piece, tool)
+        self._slots[piece.slot] = self._slots[None] = self._by_id[tool.id] = tool
+        if piece.whole and arguments:
             self._chars -= tool.arguments.tell()
             tool.arguments = StringIO()
         if tool.arguments.write(arguments):
-            tool.closed = arguments.rstrip()[-1:] == "}"
+            tool.closed = arguments.rstrip().endswith("}")
 
     def _tool_of(self, piece: ToolPiece, tool: _Tool | None) -> _Tool:
         """Some servers give every call the same index, and some change the ID of a call half way."""
@@ -204,7 +204,6 @@ class Machine:
             if piece.for_caller:
                 self._tools.append(tool)
         tool.id, tool.name, tool.extra = tool.id or piece.id, tool.name or piece.name, piece.extra or tool.extra
-        self._by_id[tool.id] = tool
         return tool
 
     @staticmethod
