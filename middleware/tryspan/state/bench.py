@@ -33,11 +33,6 @@ class Bench:
         failures = self._call.failures
         if len(self._pool) == 1:
             return self._pool[0], table.seconds_left(self._limit_entry(self._pool[0]))
-        preferred = table.get(self._preferred)
-        if not (failures or self._owner) and self._call.dialect.operation:
-            for key in self._pool:
-                if key.id == preferred and self._is_untroubled(table, key):
-                    return key, 0.0  # nothing can rank higher
         keys = self._usable(table, failures)
         if not keys:
             return min(self._unfaulted(failures) or self._pool, key=lambda key: self._fault_left(table, key)), 0.0
@@ -46,12 +41,17 @@ class Bench:
             keys = _untried(keys, failures) or keys
         elif last and last.key_wait is None:  # a server error keeps the key
             keys = [key for key in keys if key.id == last.key_id] or keys
+        preferred = table.get(self._preferred)
 
         def rank(key: Credential) -> tuple[float, bool, int]:
             paced = table.seconds_left(ready_entry(key.id, self._call.model))
             return max(self._limit_left(table, key, failures), paced), key.id != preferred, _trials(table, key)
 
-        keys.sort(key=rank)
+        favourite = next((key for key in keys if key.id == preferred), None)
+        if favourite and not any(rank(favourite)):
+            keys = [favourite]  # nothing can rank higher
+        else:
+            keys.sort(key=rank)
         if hesitant and _trials(table, keys[0]) >= _TRIALS:
             keys = [key for key in keys if _trials(table, key) < _TRIALS and not rank(key)[0]]
             if not keys:
@@ -102,10 +102,6 @@ class Bench:
         if len(told) > 1 and all(key.id in told for key in self._usable(table, failures)):
             table.put(entry, True, MAX_LIMIT_SECONDS)
         return bool(table.get(entry))
-
-    def _is_untroubled(self, table: Table, key: Credential) -> bool:
-        troubles = *self._fault_entries(key), self._limit_entry(key), ready_entry(key.id, self._call.model)
-        return bool(table.get(f"known {key.id}")) and not any(map(table.seconds_left, troubles))
 
     def _usable(self, table: Table, failures: tuple[Failure, ...]) -> list[Credential]:
         keys = [key for key in self._unfaulted(failures) if not self._fault_left(table, key)]
