@@ -142,8 +142,7 @@ class Dialect:
             data = {"error": text.decode(errors="replace")}
         if name == b"error":
             return data, [failed(failure_of(data))]
-        usual = type(data) is dict and "error" not in data and "error" not in (data.get("type"), data.get("object"))
-        if not usual and (events := self._error_in(data)):
+        if events := self._error_in(data):
             return data, events
         if name == UNFRAMED:
             return data, [unreadable("the server sent one whole reply, and not the stream that was asked for")]

@@ -154,14 +154,13 @@ class Chat(Dialect):
 
 
 def _add_tool_calls(events: list[Event], calls: Any, legacy: Any, index: int, whole: bool) -> None:
-    calls = calls if type(calls) is list else ()
-    for position, call in enumerate([*calls, {"function": legacy}] if legacy else calls):
-        if type(call) is not dict:
-            continue
+    calls = as_dicts(calls)
+    if legacy:
+        calls.append({"function": legacy})
+    for position, call in enumerate(calls):
         custom = "custom" in call and is_filled(call["custom"]) and as_dict(call["custom"])
         function = custom or as_dict(call.get("function"))
-        call_id = as_text(call["id"]) if "id" in call else ""
-        name = as_text(function["name"]) if "name" in function else ""
+        call_id, name = as_text(call.get("id")), as_text(function.get("name"))
         arguments = as_arguments(function.get("input" if custom else "arguments"))
         if call_id or name or arguments:
             slot = position if whole else call["index"] if type(call.get("index")) is int else None

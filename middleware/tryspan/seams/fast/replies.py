@@ -58,12 +58,11 @@ def _validator(kind: type[BaseModel]) -> Build:
 
 
 def _like_construct(kind: type[BaseModel]) -> Build:
-    kind.model_rebuild()
-    validate, parts = kind.__pydantic_validator__.validate_python, _constructed_parts(kind)
+    validate, parts = _validator(kind), _constructed_parts(kind)
     floats = [name for name, field in kind.model_fields.items() if field.annotation is float]
 
     def quickly(data: Any) -> Any:
-        model = validate(data, strict=True)
+        model = validate(data)
         for name in floats:
             if model.__dict__[name] != data[name]:
                 raise LookupError  # the SDK keeps an integer that no float equals
