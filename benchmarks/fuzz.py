@@ -4,6 +4,7 @@ A good reply, with some values and bytes changed, goes through a chain. Only `tr
 """
 
 import json
+import logging
 import sys
 from contextlib import suppress
 from math import inf
@@ -100,6 +101,6 @@ def one_input(given):
 
 
 if __name__ == "__main__":
-    tryspan.journal.log.warning = lambda *said: sys.exit(f"a listener raised: {said}")
+    logging.getLogger("tryspan").warning = lambda *said: sys.exit(f"a listener raised: {said}")
     atheris.Setup([sys.argv[0], "-max_total_time=120", "-len_control=0", "-max_len=128", *sys.argv[1:]], one_input)
     atheris.Fuzz()

@@ -4,7 +4,7 @@ import inspect
 import os
 
 import pytest
-from support import APIS, Sdk, done
+from support.sdks import APIS, Sdk, done
 
 from tryspan.testing import FakeLLM
 from tryspan_exporters import InMemoryExporter

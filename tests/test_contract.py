@@ -6,7 +6,7 @@ import pickle
 import traceback
 
 import pytest
-from support import KEYS, OWN_KEY, PROMPT, close, eventually, items
+from support.sdks import KEYS, OWN_KEY, PROMPT, close, eventually, items
 
 import tryspan
 from tryspan import Retry, StreamGuard

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from collector import HTTP, Collector, python
-from loopback import serve
-from support import httpx
+from support.collector import HTTP, Collector, python
+from support.loopback import serve
+from support.sdks import httpx
 
 import tryspan
 from tryspan.testing import FakeLLM

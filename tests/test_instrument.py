@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from loopback import serve
+from support.loopback import serve
 
 import tryspan
 from tryspan.testing import faults

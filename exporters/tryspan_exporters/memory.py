@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from tryspan.takeover import take_over
+from tryspan.core.takeover import take_over
 
 from .calls import CallSpan, calls_in
 from .waterfall import waterfall

@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from tryspan.options import check_type
+from tryspan.core.options import check_type
 
 from . import settings
 from .notices import warn_once

@@ -5,35 +5,34 @@ from typing import TYPE_CHECKING
 
 # Each module is imported when one of its names is first used.
 _NAMES = {
-    ".call": "Body Call Middleware Next Reply",
-    ".chain": "Chain",
+    ".core.call": "Body Call Middleware Next Reply",
+    ".core.chain": "Chain",
     ".client": "AsyncChatClient AsyncClient ChatClient ChatResponse Client",
-    ".clock": "Clock drive",
-    ".errors": "ConfigError Error Fault PermanentError RetryExhaustedError StreamError StreamLimitError TransientError",
+    ".core.clock": "Clock drive",
+    ".core.errors": """ConfigError Error Fault PermanentError RetryExhaustedError StreamError StreamLimitError
+        TransientError""",
     ".instrumenting": "instrument uninstrument",
-    ".journal": "Listener",
+    ".core.journal": "Listener",
     ".ledger": "KeyConflict Ledger OutcomeUnknown StoreError",
     ".middlewares.breaker": "Breaker",
     ".middlewares.classify": "Classify",
     ".middlewares.fallbacks": "Fallback Fallbacks",
     ".middlewares.hedge": "Hedge",
-    ".middlewares.keys": "Keys",
-    ".middlewares.logs": "Logs",
-    ".middlewares.metrics": "Metrics",
-    ".middlewares.pace": "Pace",
+    ".middlewares.keys.layer": "Keys",
+    ".telemetry.logs": "Logs",
+    ".telemetry.metrics": "Metrics",
+    ".middlewares.pace.layer": "Pace",
     ".middlewares.retry": "Retry",
     ".middlewares.stream_guard": "StreamGuard",
-    ".middlewares.tracing": "Tracing",
-    ".model": "AttemptRecord CallRecord Category Failure State StopReason ToolCall Usage",
-    ".operations": "Operation operation",
-    ".records": "record",
+    ".telemetry.tracing": "Tracing",
+    ".core.values": "AttemptRecord CallRecord Category Failure State StopReason ToolCall Usage",
+    ".core.operations": "Operation operation",
+    ".core.records": "record",
     ".wrapping": "wrap",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from .call import Body as Body, Call as Call, Middleware as Middleware, Next as Next, Reply as Reply
-    from .chain import Chain as Chain
     from .client import (
         AsyncChatClient as AsyncChatClient,
         AsyncClient as AsyncClient,
@@ -41,8 +40,10 @@ if TYPE_CHECKING:
         ChatResponse as ChatResponse,
         Client as Client,
     )
-    from .clock import Clock as Clock, drive as drive
-    from .errors import (
+    from .core.call import Body as Body, Call as Call, Middleware as Middleware, Next as Next, Reply as Reply
+    from .core.chain import Chain as Chain
+    from .core.clock import Clock as Clock, drive as drive
+    from .core.errors import (
         ConfigError as ConfigError,
         Error as Error,
         Fault as Fault,
@@ -52,8 +53,20 @@ if TYPE_CHECKING:
         StreamLimitError as StreamLimitError,
         TransientError as TransientError,
     )
+    from .core.journal import Listener as Listener
+    from .core.operations import Operation as Operation, operation as operation
+    from .core.records import record as record
+    from .core.values import (
+        AttemptRecord as AttemptRecord,
+        CallRecord as CallRecord,
+        Category as Category,
+        Failure as Failure,
+        State as State,
+        StopReason as StopReason,
+        ToolCall as ToolCall,
+        Usage as Usage,
+    )
     from .instrumenting import instrument as instrument, uninstrument as uninstrument
-    from .journal import Listener as Listener
     from .ledger import (
         KeyConflict as KeyConflict,
         Ledger as Ledger,
@@ -64,25 +77,13 @@ if TYPE_CHECKING:
     from .middlewares.classify import Classify as Classify
     from .middlewares.fallbacks import Fallback as Fallback, Fallbacks as Fallbacks
     from .middlewares.hedge import Hedge as Hedge
-    from .middlewares.keys import Keys as Keys
-    from .middlewares.logs import Logs as Logs
-    from .middlewares.metrics import Metrics as Metrics
-    from .middlewares.pace import Pace as Pace
+    from .middlewares.keys.layer import Keys as Keys
+    from .middlewares.pace.layer import Pace as Pace
     from .middlewares.retry import Retry as Retry
     from .middlewares.stream_guard import StreamGuard as StreamGuard
-    from .middlewares.tracing import Tracing as Tracing
-    from .model import (
-        AttemptRecord as AttemptRecord,
-        CallRecord as CallRecord,
-        Category as Category,
-        Failure as Failure,
-        State as State,
-        StopReason as StopReason,
-        ToolCall as ToolCall,
-        Usage as Usage,
-    )
-    from .operations import Operation as Operation, operation as operation
-    from .records import record as record
+    from .telemetry.logs import Logs as Logs
+    from .telemetry.metrics import Metrics as Metrics
+    from .telemetry.tracing import Tracing as Tracing
     from .wrapping import wrap as wrap
 else:
     __all__ = sorted(_MODULES)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from .chain import Chain
+from .core.chain import Chain
 from .wrapping import usual_chain
 
 _lock = threading.RLock()
@@ -21,7 +21,7 @@ def instrument(**options: Any) -> None:
     """
     import wrapt
 
-    from .seams.base import SEAMS
+    from .providers.seam import SEAMS
 
     if for_one := sorted(options.keys() & {"keys", "fallbacks"}):
         raise TypeError(f"{for_one[0]} belong to one client; give them to tryspan.wrap")
@@ -42,7 +42,7 @@ def uninstrument() -> None:
 def _patch_sdk(package: str, chain: Chain, retired: threading.Event, _module: object) -> None:
     import wrapt
 
-    from .seams.base import seam_named
+    from .providers.seam import seam_named
 
     seam = seam_named(package)
     _apply(seam.patches(chain, retired), retired)

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .call import Middleware
-from .chain import Chain
-from .clock import Clock
-from .credentials import Credential
+from .core.call import Middleware
+from .core.chain import Chain
+from .core.clock import Clock
+from .core.credentials import Credential
+from .core.options import check_type
 from .middlewares.breaker import Breaker
 from .middlewares.classify import Classify
 from .middlewares.fallbacks import Fallback, Fallbacks
 from .middlewares.hedge import Hedge
-from .middlewares.keys import Keys
-from .middlewares.logs import Logs
-from .middlewares.metrics import Metrics
-from .middlewares.pace import Pace
+from .middlewares.keys.layer import Keys
+from .middlewares.pace.layer import Pace
 from .middlewares.retry import Retry
 from .middlewares.stream_guard import StreamGuard
-from .middlewares.tracing import Tracing
-from .options import check_type
+from .telemetry.logs import Logs
+from .telemetry.metrics import Metrics
+from .telemetry.tracing import Tracing
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -51,10 +51,10 @@ def wrap(
 
     The given client is not changed. The two share their connections, so closing either closes both.
     """
-    from .dialects.routes import route_of
-    from .seams.base import seam_of
-    from .seams.http import Guard
-    from .seams.reroute import Rerouter
+    from .http.proxy import Guard
+    from .providers.reroute import Rerouter
+    from .providers.routes import route_of
+    from .providers.seam import seam_of
 
     seam = seam_of(client)
     seam.check(client)
@@ -107,7 +107,7 @@ def usual_chain(
     capture_content: bool | None = None,
     clock: Clock | None = None,
 ) -> Chain:
-    from .seams.transport import send
+    from .http.transport import send
 
     check_type("retry", retry, Retry)
     check_type("stream", stream, StreamGuard)
@@ -121,7 +121,7 @@ def usual_chain(
         raise TypeError("hedge needs an async client: a sync one cannot have two requests under way")
     store = None
     if state is not None:
-        from .state.shared import ChainStore
+        from .core.shared_store import ChainStore
 
         store = ChainStore(state)
     before: list[Middleware] = [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pydantic
 import pytest
-from support import MESSAGES, eventually
+from support.sdks import MESSAGES, eventually
 from test_examples import run_page
 
 import tryspan

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
-from collector import EXAMPLE, HTTP, Collector, python
-from components import get, program, running, until_it_works
-from loopback import free_port
+from support.collector import EXAMPLE, HTTP, Collector, python
+from support.components import get, program, running, until_it_works
+from support.loopback import free_port
 
 pytestmark = pytest.mark.real
 LISTENERS = [

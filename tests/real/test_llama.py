@@ -5,10 +5,10 @@ import re
 import signal
 
 import pytest
-from collector import ROOT, python
-from components import get, program, running, until_it_works
-from loopback import free_port
-from support import Sdk, close, items
+from support.collector import ROOT, python
+from support.components import get, program, running, until_it_works
+from support.loopback import free_port
+from support.sdks import Sdk, close, items
 
 import tryspan
 

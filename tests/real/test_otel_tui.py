@@ -6,9 +6,9 @@ import socket
 import subprocess
 
 import pytest
-from collector import EXAMPLE, GRPC, HTTP, PROTOCOLS, python
-from components import program, until_it_works
-from loopback import free_port
+from support.collector import EXAMPLE, GRPC, HTTP, PROTOCOLS, python
+from support.components import program, until_it_works
+from support.loopback import free_port
 
 pytestmark = pytest.mark.real
 

@@ -8,17 +8,17 @@ from copy import copy
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from ..call import Call, Reply
-from ..clock import drive
-from ..errors import error_for
-from ..journal import Journal
+from ..core.call import Call, Reply
+from ..core.clock import drive
+from ..core.errors import error_for
+from ..core.journal import Journal
+from ..core.operations import CURRENT, Operation
+from ..core.records import remember
 from ..middlewares.fallbacks import Fallback, Fallbacks
-from ..operations import CURRENT, Operation
-from ..records import remember
-from ..seams.plain import Provider, new_http_client
 from ..wrapping import usual_chain
 from . import config
 from .interface import CHAT, ChatResponse, Messages
+from .provider import Provider, new_http_client
 from .streams import AsyncChatStream, ChatStream
 
 _REQUEST_OPTIONS = ("extra_headers", "extra_query", "timeout")

@@ -12,12 +12,12 @@ from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model
 
-from ..credentials import pool_of
-from ..errors import ConfigError
-from ..middlewares.pace import Pace
+from ..core.credentials import pool_of
+from ..core.errors import ConfigError
+from ..middlewares.pace.layer import Pace
 from ..middlewares.retry import Retry
 from ..middlewares.stream_guard import StreamGuard
-from ..seams.plain import Provider
+from .provider import Provider
 
 _NO_BOOL = BeforeValidator(lambda given: str(given) if isinstance(given, bool) else given)
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
-from ..dialects.chat import Chat
-from ..model import AttemptRecord, Json, State, ToolCall, Usage
+from ..core.values import AttemptRecord, Json, State, ToolCall, Usage
+from ..providers.openai.chat import Chat
 
 Messages = Iterable[Any]
 CHAT = Chat()

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Self
 
-from ..call import Reply
-from ..clock import drive
-from ..errors import Error
-from ..journal import Journal
-from ..model import FINISHED
-from ..records import remember
+from ..core.call import Reply
+from ..core.clock import drive
+from ..core.errors import Error
+from ..core.journal import Journal
+from ..core.records import remember
+from ..core.values import FINISHED
 from ..streams.events import Kind
 from .interface import CHAT, ChatResponse
 

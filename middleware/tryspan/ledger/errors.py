@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import Error
+from ..core.errors import Error
 
 
 class LedgerError(Error):

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
 
 from opentelemetry import trace
 
-from ..clock import SYSTEM_CLOCK, drive
-from ..options import check_number, check_type, needs_extra
-from ..telemetry.spans import SCOPE
+from ..core.clock import SYSTEM_CLOCK, drive
+from ..core.options import check_number, check_type, needs_extra
+from ..core.spans import SCOPE
 from .entry import NOT_DONE, Entry
 from .errors import LedgerError, StillRunning, StoreError
 from .run import Run

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from ..options import needs_extra
+from ..core.options import needs_extra
 from .errors import StoreError
 from .postgres import PostgreSQL
 from .sqlite import SQLite

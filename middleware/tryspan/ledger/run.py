@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
 
-from .. import takeover
-from ..clock import SYSTEM_CLOCK
-from ..operations import CURRENT, new_id
-from ..telemetry.spans import SCOPE, end_span, start_span
+from ..core import takeover
+from ..core.clock import SYSTEM_CLOCK
+from ..core.operations import CURRENT, new_id
+from ..core.spans import SCOPE, end_span, start_span
 from .entry import NOT_DONE, Entry
 from .errors import KeyConflict, OutcomeUnknown, ResultNotStored, StillRunning, StoreError
 from .steps import Steps

@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from contextvars import copy_context
 from typing import Generic, TypeVar
 
-from ..clock import SYSTEM_CLOCK
+from ..core.clock import SYSTEM_CLOCK
 from .errors import StoreError
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from ..options import check_type
+from ..core.options import check_type
 
 MAX_KEY_BYTES = 1024  # well inside what a PostgreSQL index takes
 

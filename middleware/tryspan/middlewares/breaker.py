@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from ..call import Call, Layer, Next, Reply, unsent
-from ..model import OUTAGES, Category, StopReason
-from ..options import check_count
-from ..state.flights import Flights
-from ..state.store import Table
+from ..core.call import Call, Layer, Next, Reply, unsent
+from ..core.flights import Flights
+from ..core.options import check_count
+from ..core.store import Table
+from ..core.values import OUTAGES, Category, StopReason
 
 _STREAK_SECONDS = 60.0
 _OPEN_SECONDS = 600.0

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import inf
 
-from ..call import Body, Call, Layer, Next, Reply
-from ..errors import Fault, over_limit
-from ..model import Category, Failure, Outcome, State
+from ..core.call import Body, Call, Layer, Next, Reply
+from ..core.errors import Fault, over_limit
+from ..core.values import Category, Failure, Outcome, State
 
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_ANSWER_BYTES = 256 * 1024 * 1024

@@ -7,11 +7,11 @@ from dataclasses import KW_ONLY, InitVar, dataclass, field
 from math import inf
 from typing import Any
 
-from ..call import Call, Layer, Next, Reply
-from ..credentials import Credential, pool_of, without_keys
-from ..model import KEY_FAULTS, TRANSIENT, Category, Failure
-from ..options import check_type
-from ..state.limits import Limits
+from ..core.call import Call, Layer, Next, Reply
+from ..core.credentials import Credential, pool_of, without_keys
+from ..core.options import check_type
+from ..core.values import KEY_FAULTS, TRANSIENT, Category, Failure
+from .pace.stated import Limits
 
 
 @dataclass(frozen=True)

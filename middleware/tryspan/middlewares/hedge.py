@@ -8,8 +8,8 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..call import Call, Layer, Next, Reply
-from ..options import check_number
+from ..core.call import Call, Layer, Next, Reply
+from ..core.options import check_number
 
 if TYPE_CHECKING:
     from asyncio import Future

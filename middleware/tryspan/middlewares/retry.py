@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import inf
 
-from ..call import Call, Layer, Next, Reply
-from ..model import KEY_FAULTS, OUTAGES, TRANSIENT, Failure, StopReason
-from ..options import check_count, check_number
-from ..state.budget import Budget
+from ..core.budget import Budget
+from ..core.call import Call, Layer, Next, Reply
+from ..core.options import check_count, check_number
+from ..core.values import KEY_FAULTS, OUTAGES, TRANSIENT, Failure, StopReason
 
 _JITTER = 0.25
 _BUDGET_POLL_SECONDS = 0.2

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from ..call import Body, Call, Layer, Next, Reply
-from ..errors import Fault
-from ..model import Category, Failure, StopReason
-from ..options import check_count, check_number, check_type
+from ..core.call import Body, Call, Layer, Next, Reply
+from ..core.errors import Fault
+from ..core.options import check_count, check_number, check_type
+from ..core.values import Category, Failure, StopReason
 from ..streams.machine import Machine, Phase
 from ..streams.reader import Reader
 

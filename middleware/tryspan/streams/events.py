@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ..model import Category, Json, State
+from ..core.values import Category, Json, State
 
 
 class Kind(StrEnum):

@@ -16,8 +16,8 @@ from io import StringIO
 from math import inf
 from typing import Any
 
-from ..errors import Fault, over_limit
-from ..model import Category, Failure, Json, Outcome, State, ToolCall, Usage
+from ..core.errors import Fault, over_limit
+from ..core.values import Category, Failure, Json, Outcome, State, ToolCall, Usage
 from .events import Event, Kind, Reason, ToolPiece
 
 

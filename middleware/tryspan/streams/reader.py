@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Fault, over_limit
-from ..model import Category, Failure
+from ..core.errors import Fault, over_limit
+from ..core.values import Category, Failure
 from .events import Kind
 from .machine import Machine, Phase
 from .sse import UNFRAMED
 
 if TYPE_CHECKING:
-    from ..dialects.base import Dialect
+    from ..providers.dialect import Dialect
 
 MAX_BYTES = 128 * 1024 * 1024
 _FRAME_OVERHEAD = 512  # what a small frame really takes in memory once it is parsed

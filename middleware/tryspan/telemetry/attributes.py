@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..call import Call
-from ..journal import Attempt, Journal
+from ..core.call import Call
+from ..core.journal import Attempt, Journal
 from .cost import cost_of
 
 Attributes = dict[str, Any]

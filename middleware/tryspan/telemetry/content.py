@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..journal import Journal
-from ..model import Json
+from ..core.journal import Journal
+from ..core.values import Json
 
 MAX_TEXT_CHARS = 4096
 MAX_ATTRIBUTE_CHARS = 32_768

@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from ..model import Usage
+from ..core.values import Usage
 
 
 @cache

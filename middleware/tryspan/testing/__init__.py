@@ -1,6 +1,6 @@
 """A scripted provider, a scripted transport and a fake clock. docs/testing.md shows how to use them."""
 
-from ..dialects.routes import call_to
+from ..providers.routes import call_to
 from . import faults, replies
 from .clock import FakeClock
 from .provider import FakeLLM

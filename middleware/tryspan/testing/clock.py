@@ -11,7 +11,7 @@ import weakref
 from itertools import count
 from typing import Any
 
-from ..clock import Clock
+from ..core.clock import Clock
 
 _SETTLING_TURNS = 12  # turns of the event loop in which other tasks can reach their own next wait
 

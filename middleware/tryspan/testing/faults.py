@@ -6,7 +6,7 @@ breaks before any output, which is the case that tryspan retries. A request for 
 
 from __future__ import annotations
 
-from ..model import Category
+from ..core.values import Category
 from .replies import http
 from .step import Step
 

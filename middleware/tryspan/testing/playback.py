@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import repeat
 from math import inf
 
-from ..clock import Clock
-from ..model import Category
+from ..core.clock import Clock
+from ..core.values import Category
 from .formats.base import Format
 
 _KEEP_ALIVE_SECONDS = 5.0

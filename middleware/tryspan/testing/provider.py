@@ -8,12 +8,12 @@ from functools import cache
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from ..clock import drive
-from ..seams.base import seam_named
-from ..seams.http import ByteStream, stream_class
-from ..seams.sockets import Timeouts
-from ..seams.transport import credential_of, httpx_of
-from ..takeover import take_over
+from ..core.clock import drive
+from ..core.takeover import take_over
+from ..http.deadlines import Timeouts
+from ..http.proxy import ByteStream, stream_class
+from ..http.transport import credential_of, httpx_of
+from ..providers.seam import seam_named
 from .playback import Playback
 from .script import Script
 

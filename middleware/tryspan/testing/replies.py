@@ -6,7 +6,7 @@ import json as _json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..model import State, ToolCall
+from ..core.values import State, ToolCall
 from .step import Step
 
 

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from ..clock import Clock
-from ..dialects.routes import route_of
+from ..core.clock import Clock
+from ..providers.routes import route_of
 from .clock import FakeClock
 from .formats import FORMATS
 from .formats.base import Format

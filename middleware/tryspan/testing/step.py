@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..model import Category, Frozen, Json, State, ToolCall
+from ..core.values import Category, Frozen, Json, State, ToolCall
 
 Break = Literal["cut", "reset", "stall", "keep_alive", "error", "flood"]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 
-from ..call import Body, Call, Reply
-from ..errors import Fault
-from ..model import Category, Failure
+from ..core.call import Body, Call, Reply
+from ..core.errors import Fault
+from ..core.values import Category, Failure
 from .playback import Playback
 from .script import Script
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...dialects.anthropic import Messages
-from ...dialects.base import Dialect
-from ...dialects.chat import Chat, Completions, Embeddings
-from ...dialects.gemini import EmbedContent, GenerateContent
-from ...dialects.responses import Responses
+from ...providers.anthropic.messages import Messages
+from ...providers.dialect import Dialect
+from ...providers.gemini.generate import EmbedContent, GenerateContent
+from ...providers.openai.chat import Chat, Completions, Embeddings
+from ...providers.openai.responses import Responses
 from .anthropic import MessagesFormat
 from .base import Format
 from .gemini import GeminiEmbeddingsFormat, GeminiFormat

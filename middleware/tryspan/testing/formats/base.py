@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ...model import Category, Json, ToolCall
+from ...core.values import Category, Json, ToolCall
 from ..step import Received, Step
 
 _ERRORS = {

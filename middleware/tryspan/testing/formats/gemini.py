@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...model import Category, Json, State
+from ...core.values import Category, Json, State
 from .base import Format
 
 _ERRORS: dict[Category, tuple[int, str, Json]] = {

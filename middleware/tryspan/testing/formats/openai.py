@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import count
 
-from ...model import Category, Json, State
+from ...core.values import Category, Json, State
 from .base import Format, halves
 
 

@@ -1,0 +1,39 @@
+"""The one switch by which a test replaces the surroundings of every wrapped client, also one made at import."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry import trace
+
+from .clock import Clock
+from .store import Store
+from .values import Frozen
+
+
+@dataclass(frozen=True)
+class Surroundings(Frozen):
+    clock: Clock | None = None
+    tracer: trace.Tracer | None = None
+    http_client: Callable[[Any, bool], Any] | None = None
+    """Gives the client that sends an HTTP request, from that request and whether the call blocks."""
+    stores: dict[object, Store] | None = field(default=None, repr=False)
+    """Fresh state for each chain."""
+
+
+# A global and not a context variable: the code under test may start threads of its own.
+current = Surroundings()
+
+
+@contextmanager
+def take_over(**changes: Any) -> Iterator[None]:
+    global current
+    before = {name: getattr(current, name) for name in (*changes, "stores")}
+    current = current.replace(stores={}, **changes)
+    try:
+        yield
+    finally:
+        current = current.replace(**before)

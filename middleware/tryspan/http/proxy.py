@@ -1,0 +1,289 @@
+"""The seam that all SDKs share: a stand-in for their HTTP client, whose `send` enters the chain.
+
+Private name used: the `_content` of an httpx response.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache, partial
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from ..core.call import Body, Call, Reply, Request
+from ..core.chain import Chain
+from ..core.clock import drive
+from ..core.errors import RECORD_ATTRIBUTE, Error, annotate, error_for
+from ..core.journal import Journal
+from ..core.operations import Operation
+from ..core.records import remember
+from ..core.values import CallRecord, Frozen
+from ..providers.fast.replies import quicken_json
+from ..providers.routes import route_of
+from .deadlines import watch_sockets
+from .templates import build_request
+from .transport import Native, credential_of, httpx_of
+
+if TYPE_CHECKING:
+    from ..providers.seam import Seam
+
+
+@dataclass(frozen=True)
+class Guard(Frozen):
+    """How one client's requests enter a chain."""
+
+    seam: Seam
+    chain: Chain
+    provider: str
+    home: tuple[str, str] | None = None
+    """The origin and the key ID of the client as it was wrapped. The pool serves only requests that have both."""
+    operation: Operation | None = None
+    once: bool = False
+    max_attempts: int = 3
+    retired: Event | None = None
+    """Set by `uninstrument`."""
+
+
+class Exchange:
+    """One call of an SDK method: what the SDK knows about it on the way in, and its journal on the way out."""
+
+    def __init__(self, *, stream: bool | None = None, attempts: int | None = None, once: bool = False) -> None:
+        self.stream, self.attempts, self.once = stream, attempts, once
+        self.source: Any = None
+        self.operation: Operation | None = None
+        self.journal: Journal | None = None
+        self.error: BaseException | None = None
+        self.stream_read: Callable[[], Any] | None = None
+        """Gives the body of a streamed response. Weakly, so that dropping the stream still ends the call."""
+
+    def __enter__(self) -> Exchange:
+        self._token = EXCHANGE.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        EXCHANGE.reset(self._token)
+        ours, self.error, self.source = self.error, None, None
+        if error is None or isinstance(error, StopIteration | StopAsyncIteration):
+            return
+        if ours is not None and error.__cause__ is ours:
+            raise ours from ours.__cause__  # the SDK took our exception, or a middleware's, for a broken connection
+        if self.journal and not hasattr(error, RECORD_ATTRIBUTE):
+            annotate(error, self.journal.record)
+
+    def remember(self, result: Any) -> Any:
+        return remember(result, self.journal) if self.journal else result
+
+    @property
+    def record(self) -> CallRecord:
+        if self.journal is None:
+            raise LookupError("this stream has no record yet: its request goes out when it is first read")
+        return self.journal.record
+
+    def close(self) -> None:
+        if self.journal:
+            self.journal.cancel()
+
+
+EXCHANGE: ContextVar[Exchange | None] = ContextVar("tryspan.exchange", default=None)
+CAPTURING = ContextVar("tryspan.capturing", default=False)
+
+
+class Captured(BaseException):
+    """Carries a request back out of the SDK that made it, past every `except Exception`."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+class HttpProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Is the user's HTTP client in all but `send`, so proxies, TLS, hooks and pools stay theirs."""
+
+    def __init__(self, http: Any, guard: Guard) -> None:
+        http = unproxied(http)
+        super().__init__(http)
+        self._self_guard = guard
+        self._self_blocking = not hasattr(http, "aclose")
+        self._self_httpx = httpx_of(http)
+        if self._self_blocking:
+            watch_sockets(self._self_httpx.__name__)
+
+    def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        guard, blocking = guard_of(self), self._self_blocking
+        if guard is None:
+            return self.__wrapped__.send(request, stream=stream, **options)
+        exchange = _exchange(guard, self.__wrapped__, request, options, stream, blocking)
+        return drive(exchange) if blocking else exchange
+
+    # Spelt out because google-genai looks for them on the class.
+    def build_request(self, *args: Any, **kwargs: Any) -> Any:
+        http = self.__wrapped__
+        return http.build_request(*args, **kwargs) if args else build_request(http, self._self_httpx, kwargs)
+
+    def close(self) -> Any:
+        return self.__wrapped__.close()
+
+    def aclose(self) -> Any:
+        return self.__wrapped__.aclose()
+
+    def request(self, method: str, url: Any, **arguments: Any) -> Any:
+        options = {name: arguments.pop(name) for name in ("auth", "follow_redirects") if name in arguments}
+        return self.send(self.build_request(method=method, url=url, **arguments), **options)
+
+
+def unproxied(http: Any) -> Any:
+    return http.__wrapped__ if type(http) is HttpProxy else http
+
+
+def guard_of(http: Any) -> Guard | None:
+    guard: Guard | None = http._self_guard if type(http) is HttpProxy else None
+    return None if guard and guard.retired and guard.retired.is_set() else guard
+
+
+def call_of(provider: str, http: Any, request: Any, options: dict[str, Any], exchange: Exchange, **fields: Any) -> Call:
+    route = route_of(request.method, str(request.url), provider)
+    in_memory = isinstance(request.stream, httpx_of(request).ByteStream)
+    content = request.content if in_memory else b""
+    body, credential = route.body_of(content), credential_of(request)
+    native = Native(http, request, options, body, credential, exchange.source)
+    return route.call(
+        Request(request.method, route.path, body, content=content, native=native),
+        target=route.target,
+        credential=credential,
+        once=exchange.once or not (in_memory or _can_rewind(request.stream)),
+        **fields,
+    )
+
+
+def _can_rewind(stream: Any) -> bool:
+    """httpx seeks each file of a multipart body to its start. Any other stream is gone once it has been read."""
+    files = [getattr(field, "file", b"") for field in getattr(stream, "fields", ())]
+    return bool(files) and all(isinstance(file, bytes | str) or getattr(file, "seekable", bool)() for file in files)
+
+
+async def _exchange(
+    guard: Guard, http: Any, request: Any, options: dict[str, Any], stream: bool, blocking: bool
+) -> Any:
+    exchange = EXCHANGE.get() or Exchange()
+    wants_stream = stream if exchange.stream is None else exchange.stream
+    exchange.once = exchange.once or guard.once
+    call = call_of(
+        guard.provider,
+        http,
+        request,
+        options,
+        exchange,
+        stream=wants_stream,
+        blocking=blocking,
+        max_attempts=exchange.attempts or guard.max_attempts,
+        operation=guard.operation or exchange.operation,
+    )
+    if guard.home != (call.target.origin, call.credential and call.credential.id):
+        call = call.replace(target=call.target.replace(keys=(), renews_token=not call.credential and "auth" in options))
+    if CAPTURING.get():
+        raise Captured(call)
+    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
+    try:
+        reply, journal = await guard.chain.start(call)
+    except BaseException as error:
+        exchange.error = error
+        raise
+    exchange.journal = journal
+    if reply.failure and (reply.status or 0) < 300:
+        exchange.error = for_sdk(error_for(reply.failure, journal.record))
+        raise exchange.error
+    response = remember(_response(httpx, reply, journal, request, for_sdk), journal)
+    if reply.body:
+        exchange.stream_read = weakref.ref(response.stream)
+    if reply.body and not stream:  # the SDK expects a body that has been read
+        _ = response.read() if blocking else await response.aread()
+    return response
+
+
+def error_for_sdk(seam: Seam, request: Any, error: Error) -> Error:
+    httpx = httpx_of(request)
+    return seam.error(error, httpx, httpx.Request(request.method, request.url.copy_with(query=None)))
+
+
+def _response(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk: Callable[[Error], Error]) -> Any:
+    received, received_headers = reply.native or (None, None)
+    untouched = reply.headers is received_headers
+    whole = not (reply.body or reply.failure)
+    from_this_call = reply.attempt is not None and reply.attempt.journal is journal
+    if received and untouched and whole and from_this_call and not received.history:
+        # The usual whole reply. It is the response itself, with the bytes where `read` would have put them.
+        vars(received).update(_content=reply.content, is_stream_consumed=True)
+        received.request = request
+        if reply.attempt and reply.attempt.call.dialect.operation:
+            quicken_json(received)
+        return received
+    headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
+    if (
+        "content-encoding" in reply.headers
+        or reply.failure
+        or (reply.body and "event-stream" in reply.headers.get("content-type", ""))
+    ):
+        for name in ("content-encoding", "content-length"):  # they no longer describe these bytes
+            headers.pop(name, None)
+    if received is None:
+        headers.setdefault("content-type", "text/event-stream" if reply.body else "application/json")
+    stream = stream_class(BodyStream, httpx)(reply.body, for_sdk) if reply.body else httpx.ByteStream(reply.content)
+    response = httpx.Response(reply.status or 200, headers=headers, stream=stream, request=request)
+    if received is not None:
+        response.extensions, response.history = received.extensions, received.history
+        response.default_encoding = received.default_encoding
+        if reply.body and from_this_call:  # an SDK may shorten the read timeout once it has a stream
+            request.extensions["timeout"] = received.request.extensions.get("timeout", {})
+    response.elapsed = timedelta(seconds=journal.clock.now() - journal.started)
+    if not reply.body:
+        response.read()
+    return response
+
+
+class ByteStream:
+    """A sync and async stream for httpx, from two coroutines."""
+
+    async def read(self) -> bytes:
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := drive(self.read()):
+            yield chunk
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self  # not a generator, which the event loop would have to finalise
+
+    async def __anext__(self) -> bytes:
+        if chunk := await self.read():
+            return chunk
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        drive(self.aclose())
+
+
+class BodyStream(ByteStream):
+    def __init__(self, body: Body, for_sdk: Callable[[Error], Error]) -> None:
+        self.body, self.for_sdk = body, for_sdk
+
+    async def read(self) -> bytes:
+        try:
+            return await self.body.read()
+        except Error as error:
+            raise self.for_sdk(error) from error.__cause__
+
+    async def aclose(self) -> None:
+        await self.body.close()
+
+
+@cache
+def stream_class(kind: Any, httpx: Any) -> Any:
+    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})

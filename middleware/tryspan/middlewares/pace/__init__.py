@@ -1,0 +1,1 @@
+"""Keeping to rate limits, learned and stated."""

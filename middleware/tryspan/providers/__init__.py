@@ -1,0 +1,1 @@
+"""What each API means, and how each SDK's client is wrapped. No other code imports an SDK."""

@@ -1,0 +1,1 @@
+"""Anthropic's API and SDK, with its cloud clients."""

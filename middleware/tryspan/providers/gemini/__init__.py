@@ -1,0 +1,1 @@
+"""The Gemini API, Vertex AI and the google-genai SDK."""

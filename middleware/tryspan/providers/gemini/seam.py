@@ -1,0 +1,264 @@
+"""The google-genai SDK. It cannot copy a client, so this needs the private names in `_CLIENT` and `_API_CLIENT`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
+from threading import Event
+from typing import Any
+
+from google import genai
+from google.genai import errors, models, types
+
+from ...core.call import Call
+from ...core.chain import Chain
+from ...core.errors import Error, mix
+from ...core.json_values import as_index, dig
+from ...core.operations import CURRENT, Operation
+from ...core.records import remember
+from ...core.values import Category
+from ...http.proxy import EXCHANGE, Exchange, Guard, HttpProxy, guard_of
+from ..fast.streams import quicken_segments
+from ..seam import Hook, Patch, Seam, hooked, is_hooked, members_for, patch, patches_of
+from .fast import MODEL_HOOKS
+
+_CLIENT = ("_api_client", "_get_api_client")
+_API_CLIENT = (
+    "_http_options",
+    "_httpx_client",
+    "_async_httpx_client",
+    "_async_httpx_client_args",
+    "_request",
+    "_request_once",
+    "_async_request",
+    "_async_request_once",
+    "_use_aiohttp",
+    "_use_google_auth_sync",
+)
+_SDK_ATTEMPTS = 5  # what retry options with no number mean to the SDK
+_USUAL_ATTEMPTS = 3
+
+
+class GeminiSeam(Seam):
+    package = "google.genai"
+
+    def check(self, client: Any) -> None:
+        if not isinstance(client, genai.Client):
+            raise TypeError(f"wrap takes genai.Client() itself, and then serves its .aio; not {type(client).__name__}")
+        self.require(client, *_CLIENT)
+        self._check_api(client._api_client)
+
+    def _check_api(self, api: Any) -> None:
+        self.require(api, *_API_CLIENT)
+        options = api._http_options
+        aiohttp_only = (options.async_client_args or {}).keys() - api._async_httpx_client_args.keys()
+        if api._use_google_auth_sync() or api._async_httpx_client is None:
+            reason = "Vertex AI's mTLS goes around the HTTP client"
+        elif getattr(options, "aiohttp_client", None) or (aiohttp_only and not options.httpx_async_client):
+            reason = (
+                "its async requests are set up for aiohttp; use HttpOptions(httpx_async_client=) for those settings"
+            )
+        elif hasattr(api, "replay_session"):
+            reason = "it replays recorded requests"
+        else:
+            return
+        raise TypeError(f"tryspan cannot guard this client: {reason}")
+
+    def describe(self, client: Any) -> tuple[str, str, str | None]:
+        api = client._api_client
+        return _provider(api), api._http_options.base_url, api.api_key
+
+    def guarded(self, client: Any, guard: Guard) -> Any:
+        given = client._api_client
+        api = hooked(copy.copy(given), _api_hooks)
+        if not is_hooked(given):
+            api._tryspan_attempts = _attempts(given._http_options) or _USUAL_ATTEMPTS
+            # `interactions` has a retry loop of its own, which reads this.
+            once = types.HttpRetryOptions(attempts=1)
+            api._http_options = given._http_options.model_copy(update={"retry_options": once})
+        _attach(api, guard.replace(max_attempts=api._tryspan_attempts))
+        made = hooked(object.__new__(type(client)), _client_hooks)
+        vars(made).update(vars(client), _get_api_client=lambda **_: api)
+        genai.Client.__init__(made)
+        made._tryspan_owner = getattr(client, "_tryspan_owner", client)  # collecting it would close the connections
+        hooked(made.aio, _client_hooks)
+        hooked(made.models, _model_hooks)
+        hooked(made.aio.models, _model_hooks)
+        return made
+
+    def kind_of(self, client: Any) -> str:
+        return f"a client of {_provider(client._api_client)}"  # the two backends spell some fields differently
+
+    def resend(self, client: Any, call: Call, model: str | None) -> Any:
+        first, http_request, http_options = call.request.native.source
+        api, http_options = (first, http_options) if client is None else (client._api_client, None)
+        folder = "" if "/" in str(model) else "publishers/google/models/" if api.vertexai else "models/"
+        path = f"{folder}{model}:{http_request.url.rpartition(':')[2]}"
+        return (api.request if call.blocking else api.async_request)(
+            "post", path, dict(call.request.body or {}), http_options
+        )
+
+    def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
+        def adopt(api: Any) -> bool:
+            guard = guard_of(getattr(api, "_httpx_client", None))
+            if guard is None or guard.chain is not chain:
+                self._check_api(api)
+                # One attempt for `interactions`, whose own loop stays on here. The other methods say how many.
+                _attach(api, Guard(self, chain, _provider(api), max_attempts=1, retired=retired))
+            return True
+
+        def is_adopted(api: Any) -> bool:
+            return guard_of(getattr(api, "_httpx_client", None)) is not None
+
+        for name, hook in _API_HOOKS.items():
+            yield patch(genai.client.BaseApiClient, name, hook, retired, is_adopted if hook is _never else adopt)  # type: ignore[attr-defined]
+        for kind in (models.Models, models.AsyncModels):
+            for name, hook in _hooks_of_models(kind).items():
+                yield patch(kind, name, hook, retired, bool)
+        yield from patches_of((models.Models, models.AsyncModels), MODEL_HOOKS, retired)
+
+    def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
+        given = types.HttpOptions.model_validate(options.pop("http_options", {}))
+        httpx = sdk_httpx()
+        clients = {"httpx_client": http_client(httpx, True), "httpx_async_client": http_client(httpx, False)}
+        return genai.Client(http_options=given.model_copy(update=clients), **{"vertexai": False, **options})
+
+    def error(self, error: Error, httpx: Any, request: Any) -> Error:
+        failure = error.failure
+        code = as_index(dig(failure.detail, "error.code"))
+        kind = errors.ServerError if code >= 500 else errors.ClientError if code >= 400 else errors.APIError
+        nearest: list[Exception] = [kind(code, failure.detail if code else {"message": str(error)})]
+        # The bare SDK lets httpx's errors through, so code around it catches those.
+        if not code and failure.category is Category.TIMEOUT:
+            nearest.append(httpx.ReadTimeout(str(error), request=request))
+        elif not code and (failure.category in (Category.CONNECTION, Category.STREAM_INTERRUPTED) or not failure.sent):
+            nearest.append((httpx.ReadError if failure.sent else httpx.ConnectError)(str(error), request=request))
+        return mix(error, *nearest)
+
+
+SEAM = GeminiSeam()
+
+
+def sdk_httpx() -> Any:
+    return vars(errors).get("httpx2") or vars(errors)["httpx"]
+
+
+def _provider(api: Any) -> str:
+    return "gcp.vertex_ai" if api.vertexai else "gcp.gemini"
+
+
+def _attach(api: Any, guard: Guard) -> None:
+    api._httpx_client = HttpProxy(api._httpx_client, guard)
+    api._async_httpx_client = HttpProxy(api._async_httpx_client, guard)
+
+
+def _attempts(http_options: Any) -> int | None:
+    retry = types.HttpOptions.model_validate(http_options).retry_options if http_options else None
+    return None if retry is None else max(_SDK_ATTEMPTS if retry.attempts is None else retry.attempts, 1)
+
+
+@contextmanager
+def _exchange(
+    api: Any, http_request: Any, http_options: Any = None, stream: bool = False
+) -> Iterator[tuple[Exchange, tuple[Any, bool]]]:
+    """Also gives the arguments for the SDK's method that sends once, with no retry loop around it."""
+    asked, outer = _attempts(http_options), EXCHANGE.get()
+    attempts = asked or getattr(api, "_tryspan_attempts", None) or _attempts(api._http_options) or _USUAL_ATTEMPTS
+    with Exchange(attempts=attempts, once=asked == 1) as exchange:
+        exchange.source, exchange.operation = (api, http_request, http_options), outer.operation if outer else None
+        try:
+            yield exchange, (http_request, stream)
+        finally:
+            if outer:
+                outer.journal = exchange.journal
+
+
+def _request(_original: Any, api: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with _exchange(api, *args, **kwargs) as (exchange, arguments):
+        return _quickened(api._request_once(*arguments), exchange, blocking=True)
+
+
+async def _request_async(_original: Any, api: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with _exchange(api, *args, **kwargs) as (exchange, arguments):
+        return _quickened(await api._async_request_once(*arguments), exchange, blocking=False)
+
+
+def _quickened(reply: Any, exchange: Exchange, blocking: bool) -> Any:
+    if source := exchange.stream_read and exchange.stream_read():
+        quicken_segments(reply, source, blocking)
+    return reply
+
+
+def _never(*_: Any) -> bool:
+    return False
+
+
+_API_HOOKS: Mapping[str, Hook] = {"_request": _request, "_async_request": _request_async, "_use_aiohttp": _never}
+
+
+def _api_hooks(base: type) -> Mapping[str, Any]:
+    return {"__del__": _never, **members_for(base, _API_HOOKS)}
+
+
+def _client_hooks(base: type) -> Mapping[str, Any]:
+    def bind(client: Any, operation: Operation) -> Any:
+        guard: Any = guard_of(client._api_client._httpx_client)
+        return SEAM.guarded(client, guard.replace(operation=operation))
+
+    return {"__del__": _never, **({"__tryspan_bind__": bind} if issubclass(base, genai.Client) else {})}
+
+
+def _hooks_of_models(base: type) -> Mapping[str, Hook]:
+    """These tie a reply to its record, and end the call of a stream that is closed, which the SDK leaves open."""
+    whole, streamed = (_whole_async, _streamed_async) if issubclass(base, models.AsyncModels) else (_whole, _streamed)
+    return {"generate_content": whole, "embed_content": whole, "generate_content_stream": streamed}
+
+
+def _model_hooks(base: type) -> Mapping[str, Any]:
+    return members_for(base, {**_hooks_of_models(base), **MODEL_HOOKS})
+
+
+def _whole(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with Exchange() as exchange:
+        return exchange.remember(original(*args, **kwargs))
+
+
+async def _whole_async(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with Exchange() as exchange:
+        return exchange.remember(await original(*args, **kwargs))
+
+
+def _streamed(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def chunks(source: Any) -> Iterator[Any]:
+        with closing(source), closing(exchange):
+            while True:
+                with exchange:
+                    chunk = next(source, None)
+                if chunk is None:
+                    return
+                yield chunk
+
+    exchange = _for_stream()
+    return remember(chunks(original(*args, **kwargs)), exchange)
+
+
+async def _streamed_async(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def chunks(source: Any) -> AsyncIterator[Any]:
+        async with aclosing(source):
+            with closing(exchange):
+                while True:
+                    with exchange:
+                        chunk = await anext(source, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+
+    with _for_stream() as exchange:
+        return remember(chunks(await original(*args, **kwargs)), exchange)
+
+
+def _for_stream() -> Exchange:
+    exchange = Exchange()
+    exchange.operation = CURRENT.get()  # the request goes out at the first read, which may be outside the block
+    return exchange

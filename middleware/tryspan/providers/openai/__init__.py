@@ -1,0 +1,1 @@
+"""OpenAI's APIs and SDK, with Azure and compatible servers."""

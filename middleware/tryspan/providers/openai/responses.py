@@ -1,0 +1,159 @@
+"""OpenAI's Responses API."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
+from ...core.values import Category, Failure, Json, State, Usage
+from ...streams.events import END_MARK, OUTPUT, PROGRESS, Event, Kind, Reason, ToolPiece
+from ..dialect import Dialect, failed, started, unreadable, usage_events
+from ..failures import failure_of
+
+_DELTAS = {
+    "response.output_text.delta": Kind.TEXT,
+    "response.refusal.delta": Kind.REFUSAL,
+    "response.reasoning_text.delta": Kind.REASONING,
+    "response.reasoning_summary_text.delta": Kind.REASONING,
+}
+_ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
+
+
+class Responses(Dialect):
+    operation = "chat"
+    guarded = True
+    parameters: ClassVar = {
+        "max_output_tokens": ("gen_ai.request.max_tokens", int),
+        "temperature": ("gen_ai.request.temperature", float),
+        "top_p": ("gen_ai.request.top_p", float),
+        "reasoning.effort": ("gen_ai.request.reasoning.level", str),
+        "previous_response_id": ("gen_ai.request.previous_response.id", str),
+        "conversation": ("gen_ai.conversation.id", str),
+        "conversation.id": ("gen_ai.conversation.id", str),
+        "text.format.type": ("gen_ai.output.type", str),
+    }
+
+    def has_side_effects(self, body: Json) -> bool:
+        def acts(tool: Json) -> bool:
+            hosted = as_text(dig(tool, "environment.type")).startswith("container")
+            return hosted or "container" in tool or tool.get("type") in ("mcp", "code_interpreter")
+
+        if body.get("background") or body.get("conversation") or any(map(acts, as_dicts(body.get("tools")))):
+            return True
+        # The tool itself may be in a stored prompt.
+        return any(item.get("type") == "mcp_approval_response" for item in as_dicts(body.get("input")))
+
+    def may_be_queued(self, body: Json) -> bool:
+        return bool(body.get("background"))
+
+    def needs_provider_state(self, body: Json) -> bool:
+        items = as_dicts(body.get("input"))
+        return bool(
+            body.get("previous_response_id")
+            or body.get("prompt")
+            or any("vector_store_ids" in tool for tool in as_dicts(body.get("tools")))
+            or any(item.get("type") in ("item_reference", "reasoning", "compaction") for item in items)
+            or any(part.get("file_id") for item in items for part in as_dicts(item.get("content")))
+        )
+
+    def continues(self, body: Json) -> str | None:
+        return as_text(body.get("previous_response_id"))
+
+    def prompt(self, body: Json) -> tuple[Any, Any, Any]:
+        return body.get("instructions"), body.get("input"), body.get("tools")
+
+    def shows_failure(self, data: Any) -> bool:
+        return type(data) is dict and data.get("type") in ("error", *_ENDS) and not data.get("error")
+
+    def whole_events(self, data: Json) -> list[Event]:
+        status = data.get("status")
+        if status in ("queued", "in_progress"):
+            return [started(data), (Kind.REASON, Reason("", State.ACCEPTED), 0)]
+        if type(data.get("output")) is not list and status not in ("failed", "incomplete", "cancelled"):
+            return [unreadable("the server answered 200, but with no output")]
+        return [started(data), *self._ending(data, as_text(status))]
+
+    def frame_events(self, data: Json, opening: bool) -> list[Event]:
+        name = as_text(data.get("type"))
+        if kind := _DELTAS.get(name):
+            piece = data.get("delta")
+            events = [(kind, piece, 0)] if piece and type(piece) is str else []
+        elif name == "response.created":
+            return [started(as_dict(data.get("response"))), PROGRESS]
+        else:
+            events = self._other_events(name, data)
+        # Some servers leave out `response.created`.
+        return [started(as_dict(data.get("response"))), *events] if opening and events else events
+
+    def _other_events(self, name: str, data: Json) -> list[Event]:
+        slot = as_index(data.get("output_index"))
+        if name in _ARGUMENT_DELTAS:
+            return [(Kind.TOOL, ToolPiece(slot, arguments=as_text(data.get("delta"))), 0)]
+        if name == "response.function_call_arguments.done":
+            return [(Kind.TOOL, ToolPiece(slot, arguments=as_text(data.get("arguments")), whole=True), 0)]
+        if name in ("response.output_item.added", "response.output_item.done"):
+            item = as_dict(data.get("item"))
+            if item.get("type") in ("message", "reasoning"):
+                return [PROGRESS]
+            return _item_events(item, slot)
+        if name in _ENDS:
+            response = as_dict(data.get("response"))
+            status = as_text(response.get("status")) if name in ("response.completed", "response.done") else ""
+            events = self._ending(response, status or name.removeprefix("response."))
+            return events if events[-1][0] is Kind.FAILED else [*events, END_MARK]
+        if name in ("keepalive", "ping", "response.keep_alive"):
+            return []
+        return [OUTPUT if name.endswith((".delta", ".partial_image")) else PROGRESS]
+
+    def _ending(self, response: Json, status: str) -> list[Event]:
+        items = enumerate(as_dicts(response.get("output")))
+        recap = [event for slot, item in items for event in _item_events(item, slot)]
+        events = [*usage_events(response.get("usage")), (Kind.RECAP, recap, 0)]
+        if is_filled(response.get("error")):
+            return [*events, failed(failure_of({"error": response["error"]}))]
+        if status in ("failed", "cancelled"):
+            category = Category.SERVER_ERROR if status == "failed" else Category.UNKNOWN
+            return [*events, failed(Failure(category, f"the provider ended the response as {status}"))]
+        reason = Reason("stop", State.COMPLETED)
+        if status == "incomplete":
+            word = as_name(dig(response, "incomplete_details.reason")) or status
+            reason = Reason(word, State.REFUSED if word == "content_filter" else State.TRUNCATED)
+        return [*events, (Kind.REASON, reason, 0)]
+
+    def usage(self, raw: Json) -> Usage | None:
+        if raw.get("input_tokens") is None and raw.get("output_tokens") is None:
+            return None
+        return Usage(
+            as_count(raw.get("input_tokens")),
+            as_count(raw.get("output_tokens")),
+            as_count(dig(raw, "input_tokens_details.cached_tokens")),
+            as_count(dig(raw, "input_tokens_details.cache_write_tokens")),
+            as_count(dig(raw, "output_tokens_details.reasoning_tokens")),
+            raw,
+        )
+
+
+class ResumedResponse(Responses):
+    """The stream of a response that was made earlier. Its end is checked, but it is no new inference."""
+
+    operation = ""
+
+    def usage(self, raw: Json) -> Usage | None:
+        return None
+
+
+def _item_events(item: Json, slot: int) -> list[Event]:
+    kind = item.get("type")
+    if kind in ("function_call", "custom_tool_call"):
+        is_json = kind == "function_call"
+        arguments = as_arguments(item.get("arguments" if is_json else "input"))
+        piece = ToolPiece(slot, as_text(item.get("call_id")), as_text(item.get("name")), arguments, True, is_json)
+        return [(Kind.TOOL, piece, 0)]
+    if kind != "message":
+        return [OUTPUT]
+    return [
+        (Kind.TEXT, as_text(part.get("text")), 0) if part["type"] == "output_text" else (Kind.REFUSAL, "", 0)
+        for part in as_dicts(item.get("content"))
+        if part.get("type") in ("output_text", "refusal")
+    ]

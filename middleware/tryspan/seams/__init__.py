@@ -1,1 +1,0 @@
-"""Where SDK clients meet the chain. No other code imports an SDK, or uses one of its private names."""

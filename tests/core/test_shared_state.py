@@ -1,0 +1,138 @@
+"""State in a real Valkey or Redis. Each client here has a store of its own, as in another process."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import redis
+from support.components import until_it_works
+from support.loopback import free_port
+from support.sdks import KEYS
+
+import tryspan
+from tryspan import Breaker, Pace, Retry
+from tryspan.core import shared_store as shared
+from tryspan.testing import faults
+
+PATIENCE = ("_REPLY_SECONDS", "_PATIENCE_SECONDS")
+
+
+@pytest.fixture(autouse=True)
+def a_store_for_each_client(monkeypatch):
+    stores = []
+    monkeypatch.setattr(shared, "shared_store", lambda url: stores.append(shared.SharedStore(url)) or stores[-1])
+    yield
+    for store in stores:
+        store._worker.shutdown()
+        store._swap.registered_client.close()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    for name in PATIENCE:  # a busy machine must not pass for a slow server
+        monkeypatch.setattr(shared, name, 5.0)
+    program = shutil.which("valkey-server") or shutil.which("redis-server")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("neither valkey-server nor redis-server is on PATH")
+    port = free_port()
+    with subprocess.Popen(
+        [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], stdout=subprocess.DEVNULL
+    ) as process:
+        process.url = f"redis://127.0.0.1:{port}"
+        try:
+            until_it_works(lambda: socket.create_connection(("127.0.0.1", port)).close())
+            yield process
+        finally:
+            process.kill()
+
+
+async def test_a_benched_key_is_shared_by_its_id_alone(chat, server):
+    chat.provider.script(faults.auth(), "one", "two")
+    for _ in range(2):
+        await chat.ask(chat.wrap(keys=KEYS[:2], state=server.url))
+    assert chat.keys_used == [0, 1, 1]
+    with redis.from_url(server.url) as database:
+        (name,) = database.keys()
+        stored = database.get(name).decode()
+        assert name == b"tryspan:1:https://api.openai.com:443" and database.ttl(name) > 0
+    assert chat.spans.calls[0].attempts[0].key_id in stored and "sk-test" not in stored
+
+
+async def test_pacing_and_the_breaker_are_shared(chat, server):
+    chat.provider.always(faults.overloaded())
+    options = {"retry": Retry(max_attempts=1), "breaker": Breaker(failures=2), "pace": Pace(requests_per_minute=1)}
+    clients = [chat.wrap(state=server.url, **options) for _ in range(3)]
+    records = [await chat.record(client) for client in clients]
+    assert chat.gaps == [pytest.approx(60, abs=5)]
+    assert records[2].stop_reason == "breaker_open"
+
+
+def test_processes_that_race_lose_no_update(server):
+    code = f"""
+import tryspan
+from tryspan.core import shared_store as shared
+from tryspan.testing import call_to
+vars(shared).update(dict.fromkeys({PATIENCE}, 5.0), _MAX_RACES=999)
+store, call = shared.SharedStore({server.url!r}), call_to("https://x.example/").replace(blocking=True)
+for _ in range(100):
+    tryspan.drive(store.ask(call, "race", lambda table: table.put("n", table.get("n", 0) + 1, 60)))
+"""
+    racers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
+    assert [racer.wait() for racer in racers] == [0] * 3
+    with redis.from_url(server.url) as database:
+        assert shared._decode(database.get("tryspan:1:race")).get("n") == 300
+
+
+async def test_calls_go_on_with_what_was_known_when_the_server_dies(chat, server, caplog):
+    chat.provider.script(faults.auth())
+    chat.provider.always("Hello")
+    client = chat.wrap(keys=KEYS[:2], state=server.url.replace("//", "//default:hunter2@"))
+    await chat.ask(client)
+    server.kill()
+    server.wait()
+    assert [await chat.ask(client) for _ in range(3)] == ["Hello"] * 3
+    assert chat.keys_used == [0, 1, 1, 1, 1]
+    assert caplog.text.count("shared state is unavailable") == 1 and "hunter2" not in caplog.text
+
+
+async def test_a_silent_server_is_waited_for_once(chat):
+    chat.provider.always("Hello")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client, started = chat.wrap(state=f"valkey://127.0.0.1:{silent.getsockname()[1]}"), time.monotonic()
+        assert [await chat.ask(client) for _ in range(40)] == ["Hello"] * 40
+        assert time.monotonic() - started < 3  # 40 calls that each waited would take over 12 s
+
+
+async def test_the_server_is_taken_back_and_a_damaged_value_is_replaced(chat, server, monkeypatch):
+    monkeypatch.setattr(shared, "_DOWN_SECONDS", 0)
+    chat.provider.always("Hello")
+    client = chat.wrap(state=server.url)
+    store = client._client._self_guard.chain._store.shared
+    store._went_down("test")
+    with redis.from_url(server.url) as database:
+        database.set("tryspan:1:https://api.openai.com:443", "[1, 2")
+        await chat.ask(client)
+        store._worker.submit(bool).result()
+        await chat.ask(client)
+        assert b'"pace key_' in database.get("tryspan:1:https://api.openai.com:443")
+
+
+def test_a_bad_url_is_refused_and_not_shown(provider):
+    with pytest.raises(ValueError, match="state must be a URL") as caught:
+        tryspan.wrap(provider.openai(), state="http://:hunter2@host")
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_each_client_keeps_its_own_budget(chat, server, monkeypatch):
+    store = shared.shared_store(server.url)
+    monkeypatch.setattr(shared, "shared_store", lambda _: store)
+    chat.provider.always(faults.overloaded())
+    records = [
+        await chat.record(chat.wrap(state=server.url, retry=Retry(max_attempts=4, budget=budget)))
+        for budget in (1, None)
+    ]
+    assert [len(record.attempts) for record in records] == [2, 4]

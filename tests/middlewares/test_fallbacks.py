@@ -1,0 +1,134 @@
+import openai
+import pytest
+from support.sdks import KEYS, OWN_KEY, Sdk, done, httpx
+
+import tryspan
+from tryspan import Fallback, Retry
+from tryspan.testing import faults, replies
+
+OTHER_KEY = "sk-test-other-0123456789"
+
+
+def elsewhere(sdk):
+    url = "https://elsewhere.example/"
+    return sdk.bare(
+        api_key=OTHER_KEY, **({"http_options": {"base_url": url}} if sdk.api == "gemini" else {"base_url": url})
+    )
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_another_model_and_then_another_client_with_its_own_keys(sdk, stream):
+    sdk.provider.script(faults.overloaded(), faults.cut_stream(), faults.quota_exhausted(), faults.auth(), "Hello")
+    fallbacks = [Fallback(model="small"), Fallback(elsewhere(sdk), model="other", keys=KEYS[3:])]
+    record = await sdk.record(sdk.wrap(keys=KEYS[:1], retry=Retry(max_attempts=2), fallbacks=fallbacks), stream)
+    assert (record.text, record.model, record.target) == ("Hello", "other", 2)
+    assert [attempt.target for attempt in record.attempts] == [0, 0, 1, 2, 2]
+    sent = [(each.model, "elsewhere" in each.url, each.stream) for each in sdk.provider.requests]
+    assert sent == [("m", False, stream)] * 2 + [("small", False, stream)] + [("other", True, stream)] * 2
+    assert sdk.keys_used == [0, 0, 0, 3, 4]
+    call = sdk.spans.assert_call(model="m", attributes={"tryspan.fallback": 2, "server.address": "elsewhere.example"})
+    assert call.attempts[2].attributes["tryspan.request.model"] == "small"
+
+
+async def test_another_client_gets_a_middlewares_changes_and_none_of_the_first_ones_keys(sdk):
+    async def redact(call, next):
+        return await next(call.with_body(user="redacted").with_headers({"x-tenant": "a", "api-key": OWN_KEY}))
+
+    sdk.provider.script(faults.auth(), "Hello")
+    await sdk.ask(sdk.wrap(keys=KEYS[:1], fallbacks=[Fallback(elsewhere(sdk))], middleware=[redact]))
+    first, second = sdk.provider.requests
+    assert (second.key, second.body, second.headers["x-tenant"]) == (OTHER_KEY, first.body, "a")
+    assert OWN_KEY not in str(second.headers) and KEYS[0] not in str(second.headers)
+
+
+async def test_openai_can_fall_back_to_azure(chat):
+    kind = openai.AzureOpenAI if chat.sync else openai.AsyncAzureOpenAI
+    http = chat.provider.http_client(httpx, chat.sync)
+    azure = kind(azure_endpoint="https://x.openai.azure.com", api_version="1", azure_ad_token="token", http_client=http)
+    chat.provider.script(faults.auth(), "Hello")
+    record = await chat.record(
+        chat.wrap(fallbacks=[Fallback(azure, model="dep")]), extra_headers={"Authorization": "Bearer mine"}
+    )
+    assert (record.provider, chat.keys_used) == ("azure.ai.openai", ["mine", "token"])
+    assert "/openai/deployments/dep/chat/completions?api-version=1" in chat.provider.requests[1].url
+
+
+async def test_a_dead_first_target_leaves_time_for_the_next(sdk):
+    sdk.provider.script(faults.timeout(), replies.text("one two three", interval=2))
+    record = await sdk.record(sdk.wrap(retry=Retry(deadline=60), fallbacks=[Fallback(model="b")]), True)
+    assert (record.text, sdk.gaps) == ("one two three", [pytest.approx(30)])
+
+
+async def test_a_stream_that_has_begun_may_use_the_whole_deadline(chat):
+    chat.provider.script(replies.text("word " * 45, interval=1))
+    assert (
+        await chat.record(chat.wrap(retry=Retry(deadline=60), fallbacks=[Fallback(model="b")]), True)
+    ).state == "completed"
+
+
+async def test_context_length_goes_only_to_a_fallback_that_asks_for_it(chat):
+    chat.provider.script(faults.context_length(), "Hello")
+    await chat.ask(chat.wrap(fallbacks=[Fallback(model="small"), Fallback(model="long", on_context_length=True)]))
+    assert [each.model for each in chat.provider.requests] == ["m", "long"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "fields"),
+    [
+        (faults.cut_stream("Half"), {}),
+        (faults.invalid_request(), {}),
+        (faults.rate_limited(), {"background": True}),
+        (faults.overloaded(), {"previous_response_id": "resp_0"}),
+        (faults.overloaded(), {"tools": [{"type": "file_search", "vector_store_ids": ["v"]}]}),
+    ],
+)
+async def test_what_never_falls_back(sync, provider, spans, fault, fields):
+    sdk = Sdk("responses", sync, provider, spans)
+    provider.script(fault)
+    record = await sdk.record(
+        sdk.wrap(retry=Retry(max_attempts=1), fallbacks=[Fallback(elsewhere(sdk))]), True, **fields
+    )
+    assert (record.state, len(provider.requests)) == ("failed", 1)
+
+
+async def test_embeddings_never_come_from_another_model(chat):
+    chat.provider.script(faults.auth(), "")
+    client = chat.wrap(fallbacks=[Fallback(model="chatty"), Fallback(elsewhere(chat))])
+    await done(client.embeddings.create(model="e", input="a"))
+    assert [each.model for each in chat.provider.requests] == ["e", "e"]
+
+
+def test_a_fallback_that_cannot_work_is_refused_at_wrap(provider):
+    for other, reason in ((provider.async_openai(), "must be sync"), (provider.anthropic(), "client of openai")):
+        with pytest.raises(TypeError, match=reason):
+            tryspan.wrap(provider.openai(), fallbacks=[Fallback(other)])
+    with pytest.raises(TypeError, match=r"model=\.\.\."):
+        Fallback("gpt-4o")
+    with pytest.raises(TypeError, match="must be a list"):
+        tryspan.wrap(provider.openai(), fallbacks=Fallback(model="a"))
+
+
+async def test_a_fallbacks_keys_stay_with_their_origin(chat):
+    chat.provider.script(faults.auth(), "Hello")
+    client = chat.wrap(fallbacks=[Fallback(model="b", keys=KEYS)]).with_options(
+        base_url="https://tenant.example", api_key=OTHER_KEY
+    )
+    await chat.ask(client, temperature=1, extra_body={"temperature": openai.Omit()})
+    assert chat.keys_used == [OTHER_KEY] * 2 and "temperature" not in chat.provider.requests[1].body
+
+
+async def test_two_paths_of_one_gateway_have_a_breaker_each(chat):
+    chat.provider.always(lambda request: "Hello" if "/b/" in request.url else faults.overloaded())
+    first, second = (chat.bare(base_url=f"https://gateway.example/{path}/v1") for path in "ab")
+    client = chat.wrap(first, breaker=tryspan.Breaker(failures=2), fallbacks=[Fallback(second)])
+    assert [await chat.ask(client) for _ in range(3)] == ["Hello"] * 3
+
+
+def test_a_model_cannot_change_a_deployment():
+    with (
+        openai.AzureOpenAI(
+            azure_endpoint="https://x.example", azure_deployment="d", api_key="k", api_version="1"
+        ) as azure,
+        pytest.raises(TypeError, match="names a deployment"),
+    ):
+        tryspan.wrap(azure, fallbacks=[Fallback(model="other")])

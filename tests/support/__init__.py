@@ -1,0 +1,1 @@
+"""What the tests share: one way to call every SDK, loopback servers, and scripted limits."""
