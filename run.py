@@ -6,6 +6,7 @@ python run.py lint
 python run.py bench cpu|faults|soak|fuzz [its arguments]
 """
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -20,6 +21,9 @@ TASKS = {
     "lint": (".venv", ".[test,lint]", [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]]),
     "bench": (".venv-bench", ".[bench]", [[]]),
 }
+# Tasks add to .venv one after another. Without pins, an early one may install a release that a later one cannot use,
+# and pip then backtracks for many minutes. .venv-bench is filled in one go, and its peers have bounds of their own.
+PINS = {".venv": "constraints.txt"}
 
 
 def run(*command):
@@ -27,26 +31,23 @@ def run(*command):
         sys.exit(status)
 
 
-def set_up(task, folder, requirement):
+def set_up(folder, requirement):
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    project, installed = (ROOT / "pyproject.toml").read_bytes(), folder / f"installed-for-{task}"
     if not python.exists():
         venv.create(folder, symlinks=os.name != "nt")  # with no pip of its own, which Debian cannot give it
-    if not installed.exists() or installed.read_bytes() != project:
+    pins = PINS.get(folder.name)
+    sources = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", pins) if name)
+    # One record for all tasks, since an install from other sources may replace what any of them needs.
+    digest, record = hashlib.sha256(sources).hexdigest(), folder / "installed"
+    installed = record.read_text().split() if record.exists() else []
+    if digest not in installed:
+        installed = [digest]
+    if requirement not in installed:
         print(f"Installing into {folder.name} ...", file=sys.stderr)
-        run(
-            sys.executable,
-            "-m",
-            "pip",
-            "--python",
-            python,
-            "install",
-            "-q",
-            "--disable-pip-version-check",
-            "-e",
-            requirement,
-        )
-        installed.write_bytes(project)
+        record.write_text("\n".join(installed))  # in case pip stops half way
+        pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--disable-pip-version-check"]
+        run(*pip, *(["-c", pins] if pins else []), "-e", requirement)
+        record.write_text("\n".join([*installed, requirement]))
     return python
 
 
@@ -58,7 +59,7 @@ def main(task="", *arguments):
     if task == "bench":
         arguments = (f"benchmarks/{arguments[0]}.py", *arguments[1:])
     folder, requirement, commands = TASKS[task]
-    python = set_up(task, ROOT / folder, requirement)
+    python = set_up(ROOT / folder, requirement)
     for command in commands:
         run(python, *command, *arguments)
 
