@@ -3,6 +3,7 @@
 python run.py demo [--live] [--model NAME]
 python run.py test [pytest's arguments]
 python run.py lint
+python run.py bench arena [--group core|wider] [--family TEXT] [--seeds FIRST:END] [-v]
 python run.py bench cpu|faults|soak|fuzz [its arguments]
 """
 
@@ -21,6 +22,7 @@ TASKS = {
     "lint": (".venv", ".[test,lint]", [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]]),
     "bench": (".venv-bench", ".[bench]", [[]]),
 }
+ARENA = (".venv", ".[anthropic]", [["-m", "benchmarks.arena"]])  # the one benchmark that needs no peers
 # Tasks add to .venv one after another. Without pins, an early one may install a release that a later one cannot use,
 # and pip then backtracks for many minutes. .venv-bench is filled in one go, and its peers have bounds of their own.
 PINS = {".venv": "constraints.txt"}
@@ -56,9 +58,11 @@ def main(task="", *arguments):
         sys.exit("tryspan needs Python 3.11 or later")
     if task not in TASKS or (task == "bench" and not arguments):
         sys.exit(__doc__)
-    if task == "bench":
-        arguments = (f"benchmarks/{arguments[0]}.py", *arguments[1:])
     folder, requirement, commands = TASKS[task]
+    if task == "bench" and arguments[0] == "arena":
+        (folder, requirement, commands), arguments = ARENA, arguments[1:]
+    elif task == "bench":
+        arguments = (f"benchmarks/{arguments[0]}.py", *arguments[1:])
     python = set_up(ROOT / folder, requirement)
     for command in commands:
         run(python, *command, *arguments)
