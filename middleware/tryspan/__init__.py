@@ -5,30 +5,37 @@ from typing import TYPE_CHECKING
 
 # Each module is imported when one of its names is first used.
 _NAMES = {
-    ".core.call": "Body Call Middleware Next Reply",
-    ".core.chain": "Chain",
     ".client": "AsyncChatClient AsyncClient ChatClient ChatResponse Client",
+    ".core.body": "Body",
+    ".core.call": "Call Reply",
+    ".core.chain": "Chain",
     ".core.clock": "Clock drive",
+    ".core.credentials": "Credential",
     ".core.errors": """ConfigError Error Fault PermanentError RetryExhaustedError StreamError StreamLimitError
         TransientError""",
+    ".core.journal": "Attempt Journal Listener",
+    ".core.layer": "Middleware Next",
+    ".core.operations": "Operation operation",
+    ".core.records": "record",
+    ".core.request": "Request Target",
+    ".core.values": "Advice AttemptRecord CallRecord Category Failure Outcome State StopReason ToolCall Usage",
     ".instrumenting": "instrument uninstrument",
-    ".core.journal": "Listener",
     ".ledger": "KeyConflict Ledger OutcomeUnknown StoreError",
     ".middlewares.breaker": "Breaker",
     ".middlewares.classify": "Classify",
     ".middlewares.fallbacks": "Fallback Fallbacks",
     ".middlewares.hedge": "Hedge",
-    ".middlewares.keys.layer": "Keys",
-    ".telemetry.logs": "Logs",
-    ".telemetry.metrics": "Metrics",
-    ".middlewares.pace.layer": "Pace",
+    ".middlewares.keys": "Keys",
+    ".middlewares.pace": "Pace",
     ".middlewares.retry": "Retry",
     ".middlewares.stream_guard": "StreamGuard",
+    ".providers.dialect": "Dialect",
+    ".providers.routes": "register_dialect",
+    ".streams.events": "Event Kind ToolPiece",
+    ".telemetry.logs": "Logs",
+    ".telemetry.metrics": "Metrics",
     ".telemetry.tracing": "Tracing",
-    ".core.values": "AttemptRecord CallRecord Category Failure State StopReason ToolCall Usage",
-    ".core.operations": "Operation operation",
-    ".core.records": "record",
-    ".wrapping": "wrap",
+    ".wrapping": "with_options wrap",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
@@ -40,9 +47,11 @@ if TYPE_CHECKING:
         ChatResponse as ChatResponse,
         Client as Client,
     )
-    from .core.call import Body as Body, Call as Call, Middleware as Middleware, Next as Next, Reply as Reply
+    from .core.body import Body as Body
+    from .core.call import Call as Call, Reply as Reply
     from .core.chain import Chain as Chain
     from .core.clock import Clock as Clock, drive as drive
+    from .core.credentials import Credential as Credential
     from .core.errors import (
         ConfigError as ConfigError,
         Error as Error,
@@ -53,14 +62,18 @@ if TYPE_CHECKING:
         StreamLimitError as StreamLimitError,
         TransientError as TransientError,
     )
-    from .core.journal import Listener as Listener
+    from .core.journal import Attempt as Attempt, Journal as Journal, Listener as Listener
+    from .core.layer import Middleware as Middleware, Next as Next
     from .core.operations import Operation as Operation, operation as operation
     from .core.records import record as record
+    from .core.request import Request as Request, Target as Target
     from .core.values import (
+        Advice as Advice,
         AttemptRecord as AttemptRecord,
         CallRecord as CallRecord,
         Category as Category,
         Failure as Failure,
+        Outcome as Outcome,
         State as State,
         StopReason as StopReason,
         ToolCall as ToolCall,
@@ -77,14 +90,17 @@ if TYPE_CHECKING:
     from .middlewares.classify import Classify as Classify
     from .middlewares.fallbacks import Fallback as Fallback, Fallbacks as Fallbacks
     from .middlewares.hedge import Hedge as Hedge
-    from .middlewares.keys.layer import Keys as Keys
-    from .middlewares.pace.layer import Pace as Pace
+    from .middlewares.keys import Keys as Keys
+    from .middlewares.pace import Pace as Pace
     from .middlewares.retry import Retry as Retry
     from .middlewares.stream_guard import StreamGuard as StreamGuard
+    from .providers.dialect import Dialect as Dialect
+    from .providers.routes import register_dialect as register_dialect
+    from .streams.events import Event as Event, Kind as Kind, ToolPiece as ToolPiece
     from .telemetry.logs import Logs as Logs
     from .telemetry.metrics import Metrics as Metrics
     from .telemetry.tracing import Tracing as Tracing
-    from .wrapping import wrap as wrap
+    from .wrapping import with_options as with_options, wrap as wrap
 else:
     __all__ = sorted(_MODULES)
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .core.chain import Chain
-from .wrapping import usual_chain
+from .wrapping import all_options, usual_chain
 
 _lock = threading.RLock()
 _undo: list[Callable[[], None]] = []
@@ -25,7 +25,7 @@ def instrument(**options: Any) -> None:
 
     if for_one := sorted(options.keys() & {"keys", "fallbacks"}):
         raise TypeError(f"{for_one[0]} belong to one client; give them to tryspan.wrap")
-    chain, retired = usual_chain(blocking=False, **options), threading.Event()
+    chain, retired = usual_chain(all_options(options), None, False, None), threading.Event()
     with _lock:
         uninstrument()
         _undo.append(retired.set)

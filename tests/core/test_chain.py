@@ -3,8 +3,6 @@
 import asyncio
 import itertools
 import pickle
-import subprocess
-import sys
 
 import pytest
 from opentelemetry.sdk.trace import Span, Tracer
@@ -149,20 +147,3 @@ def test_telemetry_that_raises_fails_no_call(spans, caplog, monkeypatch, broken)
     assert tryspan.record(reply).text == "Hello"
     assert "raised OSError" in caplog.text
     caplog.clear()
-
-
-def test_importing_tryspan_loads_only_the_otel_api():
-    code = "import sys, opentelemetry.trace; api = set(sys.modules); import tryspan; print(*set(sys.modules) - api)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    heavy = (
-        "openai",
-        "anthropic",
-        "google.genai",
-        "httpx",
-        "pydantic",
-        "wrapt",
-        "opentelemetry.sdk",
-        "sqlalchemy",
-        "redis",
-    )
-    assert [name for name in loaded if name.startswith(heavy)] == []

@@ -14,7 +14,7 @@ from support.loopback import free_port
 from support.sdks import KEYS
 
 import tryspan
-from tryspan import Breaker, Pace, Retry
+from tryspan import Breaker, Fallback, Pace, Retry
 from tryspan.core import shared_store as shared
 from tryspan.testing import faults
 
@@ -62,13 +62,20 @@ async def test_a_benched_key_is_shared_by_its_id_alone(chat, server):
     assert chat.spans.calls[0].attempts[0].key_id in stored and "sk-test" not in stored
 
 
-async def test_pacing_and_the_breaker_are_shared(chat, server):
-    chat.provider.always(faults.overloaded())
-    options = {"retry": Retry(max_attempts=1), "breaker": Breaker(failures=2), "pace": Pace(requests_per_minute=1)}
-    clients = [chat.wrap(state=server.url, **options) for _ in range(3)]
-    records = [await chat.record(client) for client in clients]
-    assert chat.gaps == [pytest.approx(60, abs=5)]
-    assert records[2].stop_reason == "breaker_open"
+async def test_pacing_is_shared(chat, server):
+    chat.provider.always("Hello")
+    options = {"state": server.url, "pace": Pace(requests_per_minute=1), "retry": Retry(deadline=30)}
+    records = [await chat.record(chat.wrap(**options)) for _ in range(2)]
+    assert [(each.stop_reason, len(each.attempts)) for each in records] == [(None, 1), ("retry_deadline_exhausted", 0)]
+
+
+async def test_the_breaker_is_shared(chat, server, monkeypatch):
+    monkeypatch.setattr("tryspan.core.outage._LEAST_PROBE_GAP", 60)
+    chat.provider.always(lambda request: "Hello" if request.model == "b" else faults.overloaded())
+    options = {"retry": Retry(max_attempts=1), "breaker": Breaker(failures=2), "fallbacks": [Fallback(model="b")]}
+    for _ in range(3):
+        await chat.ask(chat.wrap(state=server.url, **options))
+    assert [each.model for each in chat.provider.requests] == ["m", "b", "m", "b", "b"]
 
 
 def test_processes_that_race_lose_no_update(server):
@@ -111,14 +118,14 @@ async def test_the_server_is_taken_back_and_a_damaged_value_is_replaced(chat, se
     monkeypatch.setattr(shared, "_DOWN_SECONDS", 0)
     chat.provider.always("Hello")
     client = chat.wrap(state=server.url)
-    store = client._client._self_guard.chain._store.shared
+    store = client._client._self_guard.chain.store.shared
     store._went_down("test")
     with redis.from_url(server.url) as database:
         database.set("tryspan:1:https://api.openai.com:443", "[1, 2")
         await chat.ask(client)
         store._worker.submit(bool).result()
         await chat.ask(client)
-        assert b'"pace key_' in database.get("tryspan:1:https://api.openai.com:443")
+        assert b'"rate key_' in database.get("tryspan:1:https://api.openai.com:443")
 
 
 def test_a_bad_url_is_refused_and_not_shown(provider):
@@ -130,9 +137,7 @@ def test_a_bad_url_is_refused_and_not_shown(provider):
 async def test_each_client_keeps_its_own_budget(chat, server, monkeypatch):
     store = shared.shared_store(server.url)
     monkeypatch.setattr(shared, "shared_store", lambda _: store)
-    chat.provider.always(faults.overloaded())
-    records = [
-        await chat.record(chat.wrap(state=server.url, retry=Retry(max_attempts=4, budget=budget)))
-        for budget in (1, None)
-    ]
-    assert [len(record.attempts) for record in records] == [2, 4]
+    chat.provider.always(lambda request: "Hello" if request.model == "b" else faults.overloaded())
+    options = {"state": server.url, "breaker": None, "fallbacks": [Fallback(model="b")]}
+    records = [await chat.record(chat.wrap(retry=Retry(max_attempts=4, budget=budget), **options)) for budget in (1, 9)]
+    assert [len(record.attempts) for record in records] == [3, 5]

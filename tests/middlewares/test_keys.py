@@ -48,13 +48,13 @@ async def test_when_all_are_limited_the_first_to_be_free_is_waited_for(chat):
     assert (chat.keys_used, chat.gaps) == ([0, 1, 2, 0], [0, 0, pytest.approx(3)])
 
 
-@pytest.mark.parametrize(("deadline", "waited"), [(None, 0), (10, 0), (100, 60)])
-async def test_a_new_call_waits_for_a_bench_only_if_it_has_the_time(chat, deadline, waited):
+@pytest.mark.parametrize("deadline", [None, 100])
+async def test_one_429_does_not_hold_up_the_next_call(chat, deadline):
     client = chat.wrap(retry=Retry(max_attempts=1, deadline=deadline))
     chat.provider.script(faults.rate_limited(3600), "Hello")
     await chat.record(client)
     assert await chat.ask(client) == "Hello"
-    assert chat.gaps == [waited]
+    assert chat.gaps == [0]
 
 
 async def test_calls_that_start_together_spread_over_unproven_keys(provider, spans):

@@ -128,18 +128,14 @@ async def test_an_outage_is_not_multiplied(provider, spans, at_once):
     assert "budget_exhausted" in {record.stop_reason for record, _ in results}
 
 
-async def test_an_empty_budget_fails_a_call_unless_it_has_a_deadline(chat):
-    chat.provider.script(*[faults.overloaded()] * 3, "Hello")
-    client = chat.wrap(retry=Retry(max_attempts=5, budget=1))
-    assert (await chat.record(client)).stop_reason == "budget_exhausted"
-    with tryspan.operation(deadline=600, clock=chat.provider.clock):
-        assert await chat.ask(client) == "Hello"
-    assert chat.gaps[-1] > 5
-
-
-async def test_rate_limits_cost_no_budget_and_none_removes_it(chat):
-    chat.provider.script(
-        *[faults.rate_limited()] * 4, "Hello", *[faults.rate_limited(), faults.overloaded()] * 120, "Hi"
-    )
+async def test_an_empty_budget_costs_a_lone_call_no_retry(chat):
+    chat.provider.script(*[faults.overloaded()] * 4, "Hello")
     assert await chat.ask(chat.wrap(retry=Retry(max_attempts=5, budget=1))) == "Hello"
-    assert await chat.ask(chat.wrap(retry=Retry(max_attempts=241, budget=None, initial_backoff=0))) == "Hi"
+
+
+@pytest.mark.parametrize(("budget", "fault"), [(None, faults.overloaded()), (1, faults.rate_limited())])
+async def test_rate_limits_cost_no_budget_and_none_removes_it(provider, spans, budget, fault):
+    sdk = Sdk("chat", False, provider, spans)
+    provider.always(fault.replace(latency=0.05))
+    await scenario(sdk, sdk.wrap(retry=Retry(max_attempts=4, budget=budget), breaker=None, pace=None), 60, 60)
+    assert len(provider.requests) == 240

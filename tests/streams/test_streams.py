@@ -185,7 +185,7 @@ async def test_a_compressed_stream_is_read(chat):
     [
         (faults.limit(), None, "frame_bytes"),
         (replies.http(content=sse(*[ROLE] * 9)), StreamGuard(max_events=8), "max_events"),
-        (replies.http(content=[b":" + b"x" * 2**22 + b"\n\n"] * 40), None, "held_bytes"),
+        (replies.http(content=[b":" + b"x" * 2**22 + b"\n\n"] * 70), None, "held_bytes"),
     ],
 )
 async def test_an_endless_stream_is_refused(provider, spans, step, guard, resource):

@@ -14,8 +14,9 @@ from ..core.errors import error_for
 from ..core.journal import Journal
 from ..core.operations import CURRENT, Operation
 from ..core.records import remember
+from ..core.store import Store
 from ..middlewares.fallbacks import Fallback, Fallbacks
-from ..wrapping import usual_chain
+from ..wrapping import DEFAULTS, all_options, usual_chain
 from . import config
 from .interface import CHAT, ChatResponse, Messages
 from .provider import Provider, new_http_client
@@ -39,16 +40,21 @@ class _Client:
         **options: Any,
     ) -> None:
         """`options` are those of `wrap`. With no `api_keys`, no key is sent."""
-        if "keys" in options:
-            raise TypeError("a Client takes its keys as api_keys")
         self._provider = base_url if isinstance(base_url, Provider) else Provider(base_url, api_keys, models)
         self._model = model
         self._operation: Operation | None = None
         self._owns_http = http_client is None
         self._http = http_client or new_http_client(self._blocking)
-        detours = Fallbacks(fallbacks, self._reroute)
-        self._providers = [self._provider, *map(self._provider_of, detours.fallbacks)]
-        self._chain = usual_chain(fallbacks=detours, blocking=self._blocking, **options)
+        self._configure({**options, "fallbacks": fallbacks}, DEFAULTS, None)
+
+    def _configure(self, changes: Mapping[str, Any], before: Mapping[str, Any], store: Store | None) -> None:
+        if "keys" in changes:
+            raise TypeError("a Client takes its keys as api_keys")
+        self._options = all_options(changes, before)
+        fallbacks = Fallbacks(self._options["fallbacks"] or (), self._reroute)
+        self._providers = [self._provider, *map(self._provider_of, fallbacks.fallbacks)]
+        store = store if self._options["state"] == before["state"] else None
+        self._chain = usual_chain(self._options, fallbacks, self._blocking, store)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], provider: str | None = None, **options: Any) -> Self:
@@ -62,6 +68,11 @@ class _Client:
         bound = copy(self)
         bound._operation = operation
         return bound
+
+    def __tryspan_with_options__(self, changes: Mapping[str, Any]) -> Self:
+        changed = copy(self)
+        changed._configure(changes, self._options, self._chain.store)
+        return changed
 
     def _call(self, messages: Messages, given: dict[str, Any], stream: bool) -> Call:
         if isinstance(messages, str | bytes | Mapping):
@@ -121,7 +132,10 @@ class _Client:
         provider, options = self._provider_of(fallback), call.request.native.source
         # The same logical name if the fallback has it, else its default, else the same real model.
         models, own = provider.models, getattr(fallback.client, "_model", None)
-        name = fallback.model or (options["model"] if options["model"] in models else own or models.get("default"))
+        asked = options["model"]
+        if call.model != self._provider.models.get(asked, asked):  # a middleware has changed it
+            asked = next((name for name, real in self._provider.models.items() if real == call.model), call.model)
+        name = fallback.model or (asked if asked in models else own or models.get("default"))
         if provider is not self._provider:  # headers and queries may hold secrets of the first provider
             options = {"timeout": options["timeout"]} if "timeout" in options else {}
         body = {**(call.request.body or {}), "model": models.get(name, name) if name else call.model}

@@ -77,8 +77,6 @@ class _Stream:
             self._pieces += [value for kind, value, choice in events if kind is Kind.TEXT and value and not choice]
         if not data and self._journal and self._journal.outcome.state in FINISHED:
             self._response = self._respond(self._journal)
-            if not reply.body:  # a middleware gave a whole answer
-                self._pieces.append(self._response.content)
         self._closed = self._closed or not data
 
     async def _close(self) -> None:

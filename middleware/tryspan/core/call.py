@@ -2,179 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from math import inf
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from .clock import SYSTEM_CLOCK, Clock
+from .body import Body
+from .clock import Clock, Signal
 from .credentials import Credential
-from .values import Category, Failure, Frozen, Json, Outcome, StopReason, made_often
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from ..middlewares.pace.stated import Limits
-    from ..providers.dialect import Dialect
-    from .journal import Attempt, Journal
-    from .operations import Operation
-    from .store import Store, Table
+from .errors import Fault
+from .journal import Attempt, Journal
+from .operations import Operation
+from .request import BaseCall
+from .store import Store, Table
+from .traffic import Traffic
+from .values import KEY_FAULTS, TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
 
 T = TypeVar("T")
+MAX_WAIT_SECONDS = 120.0
+CANCELLED = Failure(
+    Category.STREAM_INTERRUPTED, "the call was cancelled", in_stream=True, stop_reason=StopReason.NOT_RETRYABLE
+)
+OUT_OF_TIME = Failure(
+    Category.TIMEOUT,
+    "the deadline left no time to send the request",
+    sent=False,
+    stop_reason=StopReason.RETRY_DEADLINE_EXHAUSTED,
+)
 _SET_BY_CHAIN: Any = None
+_NO_ADVICE = Advice()
 
 
-@made_often
-@dataclass(frozen=True)
-class Request(Frozen):
-    method: str
-    path: str
-    body: Json | None = field(default=None, repr=False)
-    """The JSON of an inference request. Other bodies stay in `native`, unread."""
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Headers to add to those of the client."""
-    content: bytes = field(default=b"", repr=False)
-    """The body as it was first encoded, to judge its size by."""
-    native: Any = field(default=None, repr=False)
-    """Whatever the transport needs besides."""
-
-
-@dataclass(frozen=True)
-class Target(Frozen):
-    """Where a request goes."""
-
-    provider: str
-    origin: str
-    """The scheme, the host and the port."""
-    host: str
-    port: int
-    index: int = 0
-    """0 is the wrapped client, 1 the first fallback."""
-    keys: tuple[Credential, ...] | None = None
-    """None: the chain's pool. Empty: the request keeps the credential that it came with."""
-    limits: Limits | None = None
-    """None: those of the chain's `Pace`."""
-    usage_on_request: bool = False
-    """The server is known to accept a request for a stream's usage."""
-    renews_token: bool = False
-    """After a 401, the next request gets a fresh token."""
-
-
-@made_often
-@dataclass(frozen=True)
-class Call(Frozen):
-    request: Request
-    dialect: Dialect
-    target: Target
-    model: str | None = None
-    stream: bool = False
-    """The caller reads the body as it arrives."""
-    repeatable: bool = True
-    """Sending it twice does no harm."""
-    once: bool = False
-    """It must not be sent twice, for any reason."""
-    max_attempts: int = 3
-    """The client's own setting, for a `Retry` that has none."""
-    credential: Credential | None = None
-    operation: Operation | None = None
-
-    deadline: float = inf
-    """When the whole call must be over, by `clock`."""
-    answer_by: float = inf
-    """When the first output, or a whole reply, must be in."""
-    attempt_timeout: float = inf
-    failures: tuple[Failure, ...] = ()
-    """Those of the earlier attempts at this target."""
-    attempts_left: int = 0
-    """After this one."""
-    has_fallback: bool = False
-    hedged: bool = False
-    under_retry: bool = False
-    """A layer above will take the call back if a queue has outdated its key or its admission."""
-    notes: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """For a layer that listens to the journal, to recognise its own attempts by."""
-
-    blocking: bool = False
-    clock: Clock = field(default=SYSTEM_CLOCK, repr=False)
-    store: Store = field(default=_SET_BY_CHAIN, repr=False)
-    journal: Journal = field(default=_SET_BY_CHAIN, repr=False)
-
-    def with_body(self, **changes: Any) -> Call:
-        return self.replace(request=self.request.replace(body={**(self.request.body or {}), **changes}))
-
-    def with_headers(self, headers: Mapping[str, str]) -> Call:
-        return self.replace(request=self.request.replace(headers={**self.request.headers, **headers}))
-
-    def time_left(self) -> float:
-        """Seconds in which an answer can still start."""
-        return min(self.deadline, self.answer_by) - self.clock.now()
-
-    @property
-    def patient(self) -> bool:
-        """Whether to sit out an outage: the caller has said how long, and there is nowhere else to go."""
-        return self.deadline < inf and not self.has_fallback
-
-    async def sleep(self, seconds: float) -> None:
-        """Wait, in the way that suits this call's client and clock."""
-        if seconds <= 0:
-            return
-        if self.blocking:
-            self.clock.block(seconds)
-        else:
-            await self.clock.pause(seconds)
-
-    async def queue(self, seconds: float) -> None:
-        """Sleep, as time that the spans show as spent in a queue."""
-        self.journal.queued += seconds
-        await self.sleep(seconds)
-
-    async def wait_for(self, future: Future[Any], seconds: float) -> bool:
-        """Wait for another thread or task, in real time, and say whether it is done."""
-        timeout = None if seconds == inf else max(seconds, 0.0)
-        if not future.done() and self.blocking:
-            with suppress(TimeoutError):
-                future.exception(timeout)
-        elif not future.done():
-            import asyncio
-
-            waiter = asyncio.wrap_future(future)
-            waiter.add_done_callback(lambda done: done.cancelled() or done.exception())  # `future` has the outcome
-            await asyncio.wait([waiter], timeout=timeout)
-        return future.done()
-
-    def advise(self, failure: Failure, reply: Reply) -> Failure:
-        """`failure`, with what the headers of `reply` say about trying again."""
-        advised = self.dialect.advise(failure, reply.headers, self.clock.time_ns() / 1e9)
-        is_providers_error = failure.status or failure.detail is not None
-        return advised if is_providers_error else advised.replace(retry_after=None)  # healthy replies have it too
-
-    def ask(self, policy: Callable[[Table], T]) -> Awaitable[T]:
-        """Run `policy` on what is known about this call's server."""
-        return self.store.ask(self, self.target.origin, policy)
-
-    def tell(self, policy: Callable[[Table], object]) -> None:
-        self.store.tell(self, self.target.origin, policy)
-
-
-class Body:
-    """The bytes of a reply, still arriving."""
-
-    linger = 0.0
-    """How long the end of the body is worth waiting for, to keep its connection."""
-
-    async def read(self, until: float = inf) -> bytes:
-        """The next bytes, or `b""` at a clean end. Raises `Fault` on a break, or when `until` comes first."""
-        raise NotImplementedError
-
-    async def close(self) -> None:
-        self.abort()
-
-    def abort(self) -> None:
-        """Close without waiting, from any thread."""
-
-
-@made_often
 @dataclass(frozen=True)
 class Reply(Frozen):
     """A whole reply has `content`, one that is still arriving has `body`, and a failed one has `failure`."""
@@ -186,49 +43,122 @@ class Reply(Frozen):
     body: Body | None = None
     outcome: Outcome | None = None
     failure: Failure | None = None
+    advice: Advice = _NO_ADVICE
+    """What to do about `failure`."""
     attempt: Attempt | None = field(default=None, repr=False)
     """None if no request was sent."""
     credential: Credential | None = None
     """The one that was really sent, where the HTTP client put in its own."""
     native: Any = field(default=None, repr=False)
 
-    def stopped(self, reason: StopReason | None) -> Reply:
+    def advised(self, advice: Advice) -> Reply:
+        return self.replace(advice=advice, failure=self.failure and self.failure.replace(stop_reason=advice.stop))
+
+    def stopped(self, reason: StopReason, *, for_now: bool = False) -> Reply:
         """This failed reply, with the reason why it is the last."""
-        return self.replace(failure=self.failure and self.failure.replace(stop_reason=reason))
+        return self.advised(self.advice.replace(stop=reason, for_now=for_now))
 
 
-def unsent(category: Category, message: str, reason: StopReason) -> Reply:
-    """The reply of a layer that holds a request back."""
-    return Reply(failure=Failure(category, message, sent=False, stop_reason=reason))
+@dataclass(frozen=True)
+class Call(BaseCall):
+    operation: Operation | None = None
+    max_attempts: int = 3
+    """The client's own setting, for a `Retry` that has none."""
+    attempts_left: int = 0
+    """After this one. A loop that does not say so has each attempt treated as its last."""
+    backoff_left: float = 0.0
+    """The seconds that the loop would wait between those attempts."""
+    max_wait: float = MAX_WAIT_SECONDS
+    has_fallback: bool = False
+    silence_is_bounded: bool = False
+    """The user has said how long one request may go without an answer."""
 
+    usable_keys: Callable[[Table], Iterable[Credential]] | None = field(default=None, repr=False)
+    """The keys that may serve it, the best first. A layer that waits asks again afterwards."""
+    after_queue: Callable[[Call], Awaitable[Reply | None]] | None = field(default=None, repr=False)
+    """Asked just before a request that has queued is sent. A reply takes the request's place."""
+    on_attempt: tuple[Callable[[Attempt], None], ...] = field(default=(), repr=False)
+    """Told of each attempt that is made for this copy of the call."""
 
-def out_of_time() -> Reply:
-    message = "the deadline left no time to send the request"
-    return unsent(Category.TIMEOUT, message, StopReason.RETRY_DEADLINE_EXHAUSTED)
+    classify: Callable[[Reply], Category | None] | None = field(default=None, repr=False)
+    store: Store = field(default=_SET_BY_CHAIN, repr=False)
+    journal: Journal = field(default=_SET_BY_CHAIN, repr=False)
 
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """This call's requests so far, to any target and whoever resent them."""
+        return tuple(self.journal.attempts)
 
-Next = Callable[[Call], Awaitable[Reply]]
-Transport = Callable[[Call], Awaitable[Reply]]
+    @property
+    def last_failure(self) -> Failure | None:
+        """Of the latest request to this target, if this is a retry of it."""
+        for attempt in reversed(self.journal.attempts):
+            if attempt.call.target.index == self.target.index:
+                return attempt.failure
+        return None
 
+    @property
+    def traffic(self) -> Traffic:
+        return self.store.local((Traffic, self.target.origin, self.endpoint), Traffic)
 
-class Middleware(Protocol):
-    def __call__(self, call: Call, next: Next, /) -> Awaitable[Reply]: ...
+    # Waiting
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait, in the way that suits this call's client. Raises `Fault` at the deadline, or if the call is closed."""
+        left = self.time_left()
+        if min(seconds, left) > 0:
+            await self.wait_for(Signal(self.blocking), min(seconds, left))
+        if self.journal.over or seconds > left:
+            raise Fault(CANCELLED if self.journal.over else OUT_OF_TIME)
 
-class Layer:
-    """Base of the middlewares that have a fixed place in the chain."""
+    async def wait_for(self, signal: Signal, seconds: float, clock: Clock | None = None) -> bool:
+        """Whether `signal` was set in time. Raises `Fault` as soon as the call is closed."""
+        journal = self.journal
+        journal.interrupts.add(signal.set)
+        try:
+            is_set = journal.over or await signal.wait(clock or self.clock, seconds)
+        finally:
+            journal.interrupts.discard(signal.set)
+        if journal.over:
+            raise Fault(CANCELLED)
+        return is_set
 
-    ORDER: ClassVar = (
-        "Tracing", "Metrics", "Logs",
-        "Fallbacks", "Retry", "Hedge", "Breaker", "Keys", "Pace", "StreamGuard", "Classify",
-    )  # fmt: skip
-    place: ClassVar[str]
-    judges: ClassVar = False
-    """It can be the first to know how an attempt went."""
+    # What is known about the server
 
-    async def __call__(self, call: Call, next: Next) -> Reply:
-        return await next(call)
+    def ask(self, policy: Callable[[Table], T]) -> Awaitable[T]:
+        """Run `policy` on the table of this call's server."""
+        return self.store.ask(self, self.target.origin, policy)
 
-    def time_limit(self) -> float:
-        """Seconds that this layer allows the whole call, from its start."""
-        return inf
+    def tell(self, policy: Callable[[Table], object]) -> None:
+        self.store.tell(self, self.target.origin, policy)
+
+    # Failures
+
+    def with_retry_hints(self, failure: Failure, reply: Reply) -> Failure:
+        """`failure`, with what the headers of `reply` say about trying again."""
+        hinted = self.dialect.with_retry_hints(failure, reply.headers, self.clock.time_ns() / 1e9)
+        is_providers_error = failure.status or failure.detail is not None
+        return hinted if is_providers_error else hinted.replace(retry_after=None)  # healthy replies have it too
+
+    def failed(self, reply: Reply, failure: Failure) -> Reply:
+        """`reply` with a failure that has just been found: as the user's rules see it, and with the first advice."""
+        reply = reply.replace(failure=failure, body=None)
+        if self.classify and failure is not CANCELLED and (category := self.classify(reply)) is not None:
+            if category not in tuple(Category):
+                raise TypeError(f"classify must return a tryspan.Category or None, not {category!r}")
+            failure = failure.replace(category=Category(category), from_intermediary=False)
+        if failure.category in KEY_FAULTS and not failure.from_intermediary:
+            stop: StopReason | None = StopReason.KEYS_EXHAUSTED  # unless a layer above has another key
+        elif failure.final or failure.category not in TRANSIENT:
+            stop = StopReason.NOT_RETRYABLE
+        else:
+            stop = self.reason_not_to_resend(failure)
+        advice = Advice(failure.retry_after or 0.0, stop=failure.stop_reason or stop)
+        return reply.replace(failure=failure).advised(advice)
+
+    def held_back(self, why: Failure, advice: Advice | None = None) -> Reply:
+        """The reply of a layer that does not send the request. The provider's last error tells more than `why`."""
+        reply, attempts = Reply(failure=why), self.journal.attempts
+        if attempts and (last := attempts[-1]).failure:
+            reply = Reply(last.status, last.headers, last.error_content, failure=last.failure)
+        return reply.advised(advice or Advice(stop=why.stop_reason))

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .call import Body, Call, Reply
+from .body import Body
 from .clock import Clock
-from .values import FINISHED, AttemptRecord, CallRecord, Category, Failure, Outcome, State
+from .listeners import Callbacks
+from .request import BaseCall
+from .values import FINISHED, RUNNING, AttemptRecord, CallRecord, Category, Failure, Outcome, State
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
 
-log = logging.getLogger("tryspan")
-log.addHandler(logging.NullHandler())
-
-RUNNING = Outcome(State.RUNNING)
+T = TypeVar("T")
+_NO_CALLBACKS = Callbacks()
 
 
 class Listener:
@@ -37,72 +35,84 @@ class Listener:
     def call_ended(self, journal: Journal) -> None: ...
 
 
-Hearers = dict[str, tuple[Callable[[Any], None], ...]]
-"""For each event, the methods to call."""
-
-
-def hearers_of(listeners: Iterable[Listener], earlier: Hearers | None = None) -> Hearers:
-    hearers = dict(earlier or {})
-    for listener in listeners:
-        for event in _events_of(cast(Any, type(listener))):
-            hearers[event] = (*hearers.get(event, ()), getattr(listener, event))
-    return hearers
-
-
-@lru_cache(maxsize=256)
-def _events_of(kind: Any) -> tuple[str, ...]:
-    events = (name for name in vars(Listener) if not name.startswith("_"))
-    return tuple(name for name in events if getattr(kind, name, None) not in (None, getattr(Listener, name)))
-
-
 class Attempt:
     """One request, from when it is handed to the transport until its reply is over."""
 
-    def __init__(self, journal: Journal, call: Call, number: int) -> None:
+    status: int | None = None
+    headers: Mapping[str, str] = {}
+    request_id: str | None = None
+    first_output: float | None = None
+    outcome = RUNNING
+    failure: Failure | None = None
+    ended: float | None = None
+    wait: float | None = None
+    """Seconds between this attempt and the next, once that is known."""
+
+    body: Body | None = None
+    error_content = b""
+    context: Context | None = None
+    """To make current while the request is sent."""
+    with_middleware = False
+    """Its reply has reached a middleware of the user's, which may never pass it on."""
+
+    def __init__(self, journal: Journal, call: BaseCall, number: int, queued: float) -> None:
         self.journal = journal
         self.call = call
         self.number = number
         self.started = call.clock.now()
-        self.queued: float = journal.queued and journal.queued - sum(earlier.queued for earlier in journal.attempts)
+        self.queued = queued
         self.cutoff = min(call.deadline, self.started + call.attempt_timeout)
-        self.status: int | None = None
-        self.headers: Mapping[str, str] = {}
-        self.request_id: str | None = None
-        self.body: Body | None = None
-        self.context: Context | None = None
-        """To make current while the request is sent."""
-        self.progress: Callable[[], Outcome] = lambda: RUNNING
+        self.progress: Callable[[], Outcome] = _nothing_yet
         """What a stream has said so far."""
-        self.first_output: float | None = None
-        self.outcome = RUNNING
-        self.failure: Failure | None = None
-        self.ended: float | None = None
-        self.wait: float | None = None
+        self._releases: list[Callable[[Attempt], object]] = []
         self._ending = threading.Lock()
 
-    def answer(self, reply: Reply) -> None:
-        self.status, self.headers, self.body = reply.status, reply.headers, reply.body
-        if request_id := self.call.dialect.request_id(reply.headers):
+    def answer(self, status: int | None, headers: Mapping[str, str], body: Body | None) -> None:
+        self.status, self.headers, self.body = status, headers, body
+        if request_id := self.call.dialect.request_id(headers):
             self.request_id = self.call.credential.scrub_text(request_id) if self.call.credential else request_id
-        self.journal.announce("attempt_answered", self)
+        self.journal.callbacks.announce("attempt_answered", self)
+
+    def on_end(self, release: Callable[[Attempt], object]) -> None:
+        """Have `release` called once, however this attempt ends; at once if it has ended."""
+        self._releases.append(release)
+        if self.ended is not None:
+            self._release()
 
     def end(self, outcome: Outcome | None = None, failure: Failure | None = None) -> None:
         """The first end counts. With no arguments it is a cancellation, unless the answer was already whole."""
         if not self._ending.acquire(blocking=False):
             return
-        outcome = outcome or self.progress()
-        if failure:
-            outcome = outcome.replace(state=State.FAILED)
-        elif outcome.state is State.RUNNING:
-            outcome = outcome.replace(state=State.CANCELLED)
-        self.outcome, self.failure, self.ended = outcome, failure, self.call.clock.now()
+        self.outcome, self.failure = _final(outcome or self.progress(), failure), failure
+        self.ended = self.call.clock.now()
         if not self.request_id:
-            self.request_id = self.call.dialect.request_id_in_body(outcome, failure)
-        self.journal.attempt_ended(self)
+            self.request_id = self.call.dialect.request_id_in_body(self.outcome, failure)
+        self._release()
+        self.journal.callbacks.announce("attempt_ended", self)
+
+    async def abandon(self, error: BaseException | None = None) -> None:
+        """End it as one whose reply nobody wants, or that `error` interrupted, and free its connection."""
+        if isinstance(error, Exception):
+            self.end(failure=Failure(Category.UNKNOWN))
+        elif self.ended is None:
+            self.end(self.progress().replace(state=State.CANCELLED))
+        if self.body and isinstance(error, GeneratorExit):
+            self.body.abort()  # a coroutine that is being closed may not wait
+        elif self.body:
+            await self.body.close()
 
     def plan_retry(self, wait: float) -> None:
-        self.wait = wait
-        self.journal.announce("retry_planned", self)
+        if self.wait is None:
+            self.wait = wait
+            self.journal.callbacks.announce("retry_planned", self)
+
+    def _release(self) -> None:
+        while self._releases:
+            try:
+                release = self._releases.pop()
+            except IndexError:  # another thread took the last
+                return
+            release(self)
 
     @property
     def record(self) -> AttemptRecord:
@@ -122,66 +132,71 @@ class Attempt:
 
 
 class Journal:
-    def __init__(self, call: Call, clock: Clock, operation_id: str, hearers: Hearers) -> None:
+    trace_id: str | None = None
+    queued = 0.0
+    """Seconds spent waiting for a rate limit, a place or the end of an outage."""
+    answering: Attempt | None = None
+    """The attempt whose reply the caller got."""
+    outcome = RUNNING
+    failure: Failure | None = None
+    exception_type: str | None = None
+    dropped = False
+    """It was ended by the garbage collector, which may have interrupted any code in any thread."""
+    over = cancelled = False
+    _queued_before = 0.0
+    _record: CallRecord | None = None
+
+    def __init__(self, call: BaseCall, clock: Clock, operation_id: str, callbacks: Callbacks) -> None:
         self.operation_id = operation_id
-        self.trace_id: str | None = None
-        self.started = clock.now()
-        self.attempts: list[Attempt] = []
-        self.queued = 0.0
-        self.answering: Attempt | None = None
-        """The attempt whose reply the caller got."""
-        self.outcome = RUNNING
-        self.failure: Failure | None = None
-        self.exception_type: str | None = None
-        self.dropped = False
-        """It was ended by the garbage collector, which may have interrupted any code in any thread."""
-        self.over = self.cancelled = False
         self.clock = clock
+        self.started = clock.now()
         self.opening = call
         """The call as it entered the chain."""
-        self._hearers = hearers
-        self._record: CallRecord | None = None
+        self.attempts: list[Attempt] = []
+        self.callbacks = callbacks
+        self.progress: Callable[[], Outcome] = _nothing_yet
+        """What the caller's stream has said so far."""
+        self.interrupts: set[Callable[[], None]] = set()
+        """One for each wait under way, which the end of the call cuts short."""
+        self._notes: dict[Hashable, Any] = {}
         self._ending = threading.Lock()
 
     def listen(self, listener: Listener) -> None:
-        self._hearers = hearers_of([listener], self._hearers)
+        self.callbacks = self.callbacks.adding([listener], Listener)
 
-    def announce(self, event: str, subject: Attempt | Journal) -> None:
-        for hear in self._hearers.get(event, ()):
-            try:
-                hear(subject)
-            except Exception as error:
-                log.warning("%s raised %s", getattr(hear, "__qualname__", event), type(error).__name__)
+    def note(self, name: Hashable, make: Callable[[], T]) -> T:
+        """An object that one layer keeps to itself for as long as this call lasts, made on first use."""
+        found: T = self._notes[name] if name in self._notes else self._notes.setdefault(name, make())
+        return found
 
-    def begin(self, call: Call) -> Attempt:
-        attempt = Attempt(self, call, len(self.attempts) + 1)
+    def begin(self, call: BaseCall) -> Attempt:
+        queued, self._queued_before = self.queued - self._queued_before, self.queued
+        attempt = Attempt(self, call, len(self.attempts) + 1, queued)
+        if self.attempts and (last := self.attempts[-1]).failure and last.ended is not None:
+            last.plan_retry(max(attempt.started - last.ended - queued, 0.0))  # a loop that announced no wait
         self.attempts.append(attempt)
-        self.announce("attempt_started", attempt)
+        self.callbacks.announce("attempt_started", attempt)
         return attempt
 
-    def attempt_ended(self, attempt: Attempt) -> None:
-        self.announce("attempt_ended", attempt)
-        if attempt is self.answering:
-            self.end(attempt.outcome, attempt.failure)
-
     def end(self, outcome: Outcome | None = None, failure: Failure | None = None) -> None:
-        """End the call, and with it the attempts still open. The first end counts."""
+        """End the call, and with it the attempts still open and every wait. The first end counts."""
         if not self._ending.acquire(blocking=False):
             return
         self.over = True
         for attempt in self.attempts:
             if attempt.ended is None:
                 attempt.end(failure=failure)
-        outcome = outcome or (self.answering.outcome if self.answering else Outcome(State.CANCELLED))
-        self.outcome = outcome.replace(state=State.FAILED) if failure else outcome
-        self.failure = failure
+        self.outcome, self.failure = _final(outcome or self.progress(), failure), failure
         self.cancelled = self.outcome.state is State.CANCELLED
         self._record = self.record
-        self.announce("call_ended", self)
+        self.callbacks.announce("call_ended", self)
+        for interrupt in self.interrupts.copy():
+            interrupt()
         # A record can live long, so let go of the requests and the spans.
-        self.attempts, self._hearers, self.answering = [], {}, None
-        self.opening = self.opening.replace(request=None, operation=None)
+        self.attempts, self.callbacks, self.answering, self.progress = [], _NO_CALLBACKS, None, _nothing_yet
+        self.opening = self.opening.replace(request=None)
         self.failure = failure and failure.replace(cause=None)
+        self._notes = {}
 
     def interrupt(self, error: BaseException) -> None:
         """End the call because of an exception that no layer recognised."""
@@ -211,9 +226,10 @@ class Journal:
             return self._record
         answering, failure = self.answering, self.failure
         outcome = self.outcome
-        if answering and not self.over:
-            outcome = answering.progress().replace(state=State.RUNNING)
+        if not self.over:
+            outcome = self.progress().replace(state=State.RUNNING)
         last = answering or (self.attempts[-1] if self.attempts else None)
+        usage = (last.progress() if last.ended is None else last.outcome).usage if last else None
         call = last.call if last else self.opening
         request_id = last.request_id if last else None
         if not request_id:
@@ -226,7 +242,7 @@ class Journal:
             call.target.provider,
             outcome.model or call.model,
             request_id,
-            outcome.usage if last else None,
+            usage,
             outcome.text if finished else None,
             "" if finished else outcome.text,
             outcome.tool_calls if outcome.state is State.COMPLETED else (),
@@ -236,3 +252,13 @@ class Journal:
             tuple([attempt.record for attempt in self.attempts]),
             call.target.index,
         )
+
+
+def _nothing_yet() -> Outcome:
+    return RUNNING
+
+
+def _final(outcome: Outcome, failure: Failure | None) -> Outcome:
+    if failure:
+        return outcome.replace(state=State.FAILED)
+    return outcome.replace(state=State.CANCELLED) if outcome.state is State.RUNNING else outcome

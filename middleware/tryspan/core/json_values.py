@@ -1,4 +1,4 @@
-"""Reading JSON that may have any shape. What has the wrong type counts as absent."""
+"""Reading and writing JSON. In what is read, a value of the wrong type counts as absent."""
 
 from __future__ import annotations
 
@@ -25,6 +25,12 @@ def loads(text: bytes) -> Any:
         return json.loads(text.decode("utf-8-sig"))
     except RecursionError:
         raise ValueError("JSON nested too deep") from None
+
+
+def dumps(value: Any) -> bytes:
+    from pydantic_core import to_json  # here, so that the kernel imports quickly
+
+    return to_json(value)
 
 
 def as_dict(value: Any) -> Json:

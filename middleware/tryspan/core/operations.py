@@ -7,18 +7,16 @@ from collections.abc import Mapping
 from contextvars import ContextVar, Token
 from math import inf
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from opentelemetry import context, trace
 
 from . import takeover
 from .clock import SYSTEM_CLOCK, Clock
+from .journal import Journal
 from .options import check_number, check_type
 from .spans import end_span, start_span
 from .values import CallRecord, Usage
-
-if TYPE_CHECKING:
-    from .journal import Journal
 
 C = TypeVar("C")
 Value = str | bool | int | float

@@ -16,10 +16,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from .call import Call
-from .clock import SYSTEM_CLOCK
-from .journal import log
+from .clock import SYSTEM_CLOCK, Signal
+from .listeners import log
 from .options import needs_extra
+from .request import BaseCall
 from .store import Store, Table, put_bounded
 
 with needs_extra("redis"):
@@ -48,10 +48,10 @@ class ChainStore(Store):
         super().__init__()
         self.shared = shared_store(url)
 
-    async def ask(self, call: Call, scope: str, policy: Callable[[Table], T]) -> T:
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         return await self.shared.ask(call, scope, policy)
 
-    def tell(self, call: Call, scope: str, policy: Callable[[Table], object]) -> None:
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
         self.shared.tell(call, scope, policy)
 
 
@@ -81,21 +81,24 @@ class SharedStore(Store):
         self._jobs: deque[Job] = deque()
         self._worker = ThreadPoolExecutor(1, "tryspan-state")
 
-    async def ask(self, call: Call, scope: str, policy: Callable[[Table], T]) -> T:
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         if done := self._submit(scope, policy):
             patience = min(_PATIENCE_SECONDS, call.time_left() / 4)
-            if await call.wait_for(done, patience) and not done.exception():
+            answered = Signal(call.blocking)
+            done.add_done_callback(answered.set)
+            await answered.wait(SYSTEM_CLOCK, max(patience, 0.0))
+            if done.done() and not done.exception():
                 result: T = done.result()
                 return result
             if not done.done() and patience == _PATIENCE_SECONDS:
                 self._went_down("slow")
-        return self._apply(call, scope, policy)
+        return self.apply_here(call, scope, policy)
 
-    def tell(self, call: Call, scope: str, policy: Callable[[Table], object]) -> None:
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
         if not self._submit(scope, policy):
-            self._apply(call, scope, policy)
+            self.apply_here(call, scope, policy)
 
-    def _now(self, call: Call | None = None) -> float:
+    def _now(self, call: BaseCall | None = None) -> float:
         """The server's time, which is the only one that all machines agree on."""
         return time.time() + self._skew
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from math import inf
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from .call import Call
+from .request import BaseCall
 
+K = TypeVar("K")
 T = TypeVar("T")
+S = TypeVar("S", bound=NamedTuple)
 MAX_ENTRIES = 4096
+TICK = 1e-6
+"""Times closer than this are the same: they may have been worked out from two clocks."""
 
 
-def put_bounded(entries: dict[str, T], name: str, value: T) -> None:
+def put_bounded(entries: dict[K, T], name: K, value: T) -> None:
     """Add or renew an entry, and forget the one that was written longest ago if there are too many."""
     entries.pop(name, None)
     entries[name] = value
@@ -35,19 +37,20 @@ class Table:
         entry = self.entries.get(name)
         return entry[1] if entry and entry[0] > self.now else default
 
+    def state(self, name: str, blank: S) -> S:
+        """The entry as a tuple of the type of `blank`, which stands in for one that is missing or damaged."""
+        value = self.get(name)
+        if type(value) is type(blank):
+            return value
+        is_from_json = type(value) is list and len(value) == len(blank)
+        return blank._make(value) if is_from_json and all(isinstance(each, int | float) for each in value) else blank
+
     def seconds_left(self, name: str) -> float:
         entry = self.entries.get(name)
         return max(entry[0] - self.now, 0.0) if entry else 0.0
 
     def put(self, name: str, value: Any, seconds: float) -> None:
         put_bounded(self.entries, name, (self.now + seconds, value))
-
-    def sound_alarm(self, about: str | None, seconds: float) -> None:
-        """Tell the requests that are queued for this key or model that their way was chosen on old news."""
-        self.put(f"alarm {about}", self.now, seconds)
-
-    def alarm_within(self, about: str | None, seconds: float) -> bool:
-        return bool(self.get(f"alarm {about}", -inf) > self.now - seconds)
 
     def drop(self, name: str) -> None:
         self.entries.pop(name, None)
@@ -62,32 +65,33 @@ class Store:
     def reset_after_fork(self) -> None:
         # Reentrant, because the garbage collector can end a dropped stream while this thread holds it.
         self.lock = threading.RLock()
-        self._locals: dict[str, Any] = {}
+        self._locals: dict[Hashable, Any] = {}
 
-    async def ask(self, call: Call, scope: str, policy: Callable[[Table], T]) -> T:
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         """Run `policy` on the table of `scope`, with nobody else changing it meanwhile."""
-        return self._apply(call, scope, policy)
+        return self.apply_here(call, scope, policy)
 
-    def tell(self, call: Call, scope: str, policy: Callable[[Table], object]) -> None:
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
         """As `ask`, for a caller that needs no answer and cannot wait."""
-        self._apply(call, scope, policy)
+        self.apply_here(call, scope, policy)
 
-    def local(self, name: str, make: Callable[[], T]) -> T:
-        """An object that this process keeps to itself, made on first use."""
-        with self.lock:
-            found: T = self._locals.get(name) or make()
-            put_bounded(self._locals, name, found)
-            return found
-
-    def _now(self, call: Call) -> float:
-        return call.clock.now()
-
-    def _apply(self, call: Call, scope: str, policy: Callable[[Table], T]) -> T:
+    def apply_here(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
+        """Run `policy` on a table that no other process sees."""
         with self.lock:
             table = self._tables.get(scope) or Table()
             put_bounded(self._tables, scope, table)
             table.now = self._now(call)
             return policy(table)
+
+    def local(self, name: Hashable, make: Callable[[], T]) -> T:
+        """An object that this process keeps to itself, made on first use."""
+        with self.lock:
+            found: T = self._locals[name] if name in self._locals else make()
+            put_bounded(self._locals, name, found)
+            return found
+
+    def _now(self, call: BaseCall) -> float:
+        return call.clock.now()
 
 
 _STORES: weakref.WeakSet[Store] = weakref.WeakSet()

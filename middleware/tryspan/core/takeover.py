@@ -20,8 +20,8 @@ class Surroundings(Frozen):
     tracer: trace.Tracer | None = None
     http_client: Callable[[Any, bool], Any] | None = None
     """Gives the client that sends an HTTP request, from that request and whether the call blocks."""
-    stores: dict[object, Store] | None = field(default=None, repr=False)
-    """Fresh state for each chain."""
+    stores: dict[Store, Store] | None = field(default=None, repr=False)
+    """A fresh store in place of each real one."""
 
 
 # A global and not a context variable: the code under test may start threads of its own.

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import wraps
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, Self
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
 
 class Frozen:
@@ -23,20 +21,6 @@ class Frozen:
         copy = object.__new__(type(self))
         object.__setattr__(copy, "__dict__", values)
         return copy
-
-
-def made_often(kind: type[T]) -> type[T]:
-    """Give a frozen dataclass an `__init__` that sets all its fields in one step, and not one by one."""
-    names: dict[str, Any] = {"assign": object.__setattr__, "MISSING": MISSING}
-    parameters, values = [], []
-    for each in fields(cast(Any, kind)):
-        name, is_made = each.name, each.default_factory is not MISSING
-        names[f"default_{name}"], names[f"make_{name}"] = each.default, each.default_factory
-        parameters.append(f"{name}=default_{name}" if is_made or each.default is not MISSING else name)
-        values.append(f"{name!r}: " + (f"make_{name}() if {name} is MISSING else {name}" if is_made else name))
-    exec(f"def __init__(self, {', '.join(parameters)}): assign(self, '__dict__', {{{', '.join(values)}}})", names)
-    kind.__init__ = wraps(kind.__init__)(names["__init__"])  # type: ignore[method-assign]
-    return kind
 
 
 class State(StrEnum):
@@ -84,6 +68,9 @@ class StopReason(StrEnum):
     OUTPUT_STARTED = "output_started"
 
 
+BRIEF_WAIT_SECONDS = 2.0
+"""A call that has a fallback waits no longer than this for a rate limit."""
+
 FINISHED = frozenset({State.COMPLETED, State.REFUSED, State.TRUNCATED})
 OUTAGES = frozenset(
     {Category.OVERLOADED, Category.SERVER_ERROR, Category.TIMEOUT, Category.CONNECTION, Category.STREAM_INTERRUPTED}
@@ -92,7 +79,6 @@ TRANSIENT = OUTAGES | {Category.RATE_LIMITED}
 KEY_FAULTS = frozenset({Category.AUTH, Category.PERMISSION, Category.QUOTA_EXHAUSTED})
 
 
-@made_often
 @dataclass(frozen=True)
 class Usage:
     """Token counts. The first two are totals: they include the cached and the reasoning tokens."""
@@ -134,17 +120,9 @@ class Limit:
     observed: int
 
 
-class Reading(NamedTuple):
-    """What a reply's headers say about one rate limit."""
-
-    limit: float
-    remaining: float
-    reset: float | None
-
-
 @dataclass(frozen=True)
 class Failure(Frozen):
-    """Facts about what went wrong. Layers state them; `Retry` and the fallbacks act on them."""
+    """Facts about what went wrong. What to do about it is an `Advice`."""
 
     category: Category
     message: str = field(default="", repr=False)
@@ -154,8 +132,12 @@ class Failure(Frozen):
     """False only where the request surely never left this machine."""
     final: bool = False
     """The provider asked not to be retried."""
+    none_left: bool = False
+    """The provider's own count says that a rate limit is used up."""
     model_only: bool = False
     """A key fault that holds for this model alone."""
+    from_intermediary: bool = False
+    """A web page from a firewall or a CDN, which says nothing about the key."""
     in_stream: bool = False
     code: str | None = None
     param: str | None = None
@@ -164,27 +146,29 @@ class Failure(Frozen):
     """The provider's error, parsed and without keys."""
     limit: Limit | None = None
     cause: BaseException | None = field(default=None, repr=False, compare=False)
-
-    key_id: str | None = None
-    retry_at: float = 0.0
-    """When `retry_after` is over, by the call's clock."""
-    key_wait: float | None = None
-    """After a rate limit or a key fault: seconds until some key can be used. None if none can."""
-    spare_key: bool = False
-    """That key is one which this call has not tried."""
-
-    outdated: bool = False
-    """It was not sent, because its key was benched or the breaker opened while it queued."""
     stop_reason: StopReason | None = None
 
     @property
-    def harmless(self) -> bool:
+    def not_acted_on(self) -> bool:
         """Whether the provider surely did not act on the request."""
         turned_away = self.category is Category.RATE_LIMITED or self.category in KEY_FAULTS
         return not self.sent or self.status == 429 or (turned_away and 400 <= (self.status or 0) < 500)
 
 
-@made_often
+@dataclass(frozen=True)
+class Advice(Frozen):
+    """What the layers below a retry loop make of a failure. The loop follows it without knowing who gave it."""
+
+    wait: float = 0.0
+    """The least seconds until another request is worth sending."""
+    spends_attempt: bool = True
+    """False if the next request goes another way, such as with another key. It then needs no backoff either."""
+    stop: StopReason | None = None
+    """Why no further request should go to this target."""
+    for_now: bool = False
+    """The stop only makes way for a fallback. If that fails too, this target is worth coming back to."""
+
+
 @dataclass(frozen=True)
 class Outcome(Frozen):
     """What a reply said, or has said so far."""
@@ -201,7 +185,6 @@ class Outcome(Frozen):
     reasoning: str = field(default="", repr=False)
 
 
-@made_often
 @dataclass(frozen=True)
 class AttemptRecord:
     number: int
@@ -218,7 +201,6 @@ class AttemptRecord:
     """0 is the wrapped client, 1 the first fallback."""
 
 
-@made_often
 @dataclass(frozen=True)
 class CallRecord:
     operation_id: str
@@ -236,3 +218,7 @@ class CallRecord:
     retry_after: float | None = None
     attempts: tuple[AttemptRecord, ...] = ()
     target: int = 0
+
+
+RUNNING = Outcome(State.RUNNING)
+COMPLETED = Outcome(State.COMPLETED)

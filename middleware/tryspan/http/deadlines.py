@@ -7,14 +7,17 @@ and the way from a response to h11's buffer.
 from __future__ import annotations
 
 import asyncio
+import socket
 import threading
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from importlib import import_module
 from math import inf
 from typing import Any
 
 from ..core.call import Call
+from ..core.journal import Journal
 
 _WRITE_BYTES = 64 * 1024
 _LEAST_SECONDS = 1e-4  # a timeout of 0 would make the socket non-blocking
@@ -37,6 +40,8 @@ class Timeouts(dict[str, float | None]):
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[Any] | None = None
         self._expired = self._timer_is_older = False
+        self._interruptible = self._interrupted = False
+        self.reading: Any = None
         self.times_reads = False
         """`run` keeps the client's read timeout, and spares the transport a timer of its own for each chunk."""
 
@@ -62,9 +67,9 @@ class Timeouts(dict[str, float | None]):
         until = self._until = until if until < self._cutoff else self._cutoff
         if self.times_reads and (silence := dict.get(self, "read")) is not None:
             until = self._until = min(until, self._now() + silence)
-        if until == inf:
+        if until == inf and not self._interruptible:
             return step() if self._blocking else await step()
-        if until <= self._now():
+        if until <= self._now() or self._interrupted:
             raise TimeoutError
         if self._blocking:
             outer, _active.timeouts = _active.timeouts, self
@@ -92,6 +97,27 @@ class Timeouts(dict[str, float | None]):
                 self._expired = False
                 task.uncancel()
 
+    @contextmanager
+    def ended_with(self, journal: Journal) -> Iterator[None]:
+        """Within this, the end of the call cuts the step under way short, from any thread."""
+        loop = None if self._blocking else asyncio.get_running_loop()
+
+        def interrupt() -> None:
+            self._interrupted = True
+            with suppress(OSError, RuntimeError):  # the socket or the loop is closed already
+                if loop:
+                    loop.call_soon_threadsafe(self._expire)
+                elif (stream := self.reading) and not _is_shared(stream):
+                    stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+
+        journal.interrupts.add(interrupt)
+        self._interruptible = True
+        try:
+            yield
+        finally:
+            self._interruptible = self._interrupted = False
+            journal.interrupts.discard(interrupt)
+
     def rest(self) -> None:
         if self._timer:
             self._timer.cancel()
@@ -106,14 +132,20 @@ class Timeouts(dict[str, float | None]):
         self.rest()
         if self._task and self._timer_is_older:  # it was set for an earlier step
             self._arm()
-        elif self._task:
+        else:
+            self._expire()
+
+    def _expire(self) -> None:
+        if self._task and not self._expired:
             self._expired = True
             self._task.cancel()
 
     def socket_timeout(self, kind: str) -> float | None:
         left, own = self._until - self._now(), dict.get(self, kind)
-        if left <= 0:
+        if left <= 0 or self._interrupted:
             raise TimeoutError
+        if left == inf:
+            return own
         return own if own is not None and own < left else max(left, _LEAST_SECONDS)
 
 
@@ -129,7 +161,13 @@ def watch_sockets(httpx_name: str) -> None:
     @wraps(read)
     def read_in_time(self: Any, max_bytes: int, timeout: float | None = None) -> Any:
         timeouts = _active.timeouts
-        return read(self, max_bytes, timeout if timeouts is None else timeouts.socket_timeout("read"))
+        if timeouts is None:
+            return read(self, max_bytes, timeout)
+        timeouts.reading = self
+        try:
+            return read(self, max_bytes, timeouts.socket_timeout("read"))
+        finally:
+            timeouts.reading = None
 
     @wraps(write)
     def write_in_time(self: Any, buffer: bytes, timeout: float | None = None) -> None:
@@ -141,6 +179,12 @@ def watch_sockets(httpx_name: str) -> None:
             write(self, buffer[start : start + _WRITE_BYTES], timeouts.socket_timeout("write"))
 
     stream.read, stream.write = read_in_time, write_in_time
+
+
+def _is_shared(stream: Any) -> bool:
+    """HTTP/2 has other requests on the same socket."""
+    tls = stream.get_extra_info("ssl_object")
+    return tls is not None and tls.selected_alpn_protocol() == "h2"
 
 
 def receive_buffer(response: Any) -> Sized | None:

@@ -6,17 +6,19 @@ Private name used: the `_content` of an httpx response.
 from __future__ import annotations
 
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, partial
+from math import inf
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import wrapt
 
-from ..core.call import Body, Call, Reply, Request
+from ..core.body import Body
+from ..core.call import Call, Reply
 from ..core.chain import Chain
 from ..core.clock import drive
 from ..core.errors import RECORD_ATTRIBUTE, Error, annotate, error_for
@@ -24,21 +26,24 @@ from ..core.journal import Journal
 from ..core.operations import Operation
 from ..core.records import remember
 from ..core.values import CallRecord, Frozen
-from ..providers.fast.replies import quicken_json
-from ..providers.routes import route_of
 from .deadlines import watch_sockets
-from .templates import build_request
+from .route import Route
+from .templates import build_request, quicken_json
 from .transport import Native, credential_of, httpx_of
 
-if TYPE_CHECKING:
-    from ..providers.seam import Seam
+
+class Sdk(Protocol):
+    """What the proxy asks of the SDK's seam."""
+
+    def route_of(self, method: str, url: str, provider: str) -> Route: ...
+    def error(self, error: Error, httpx: Any, request: Any) -> Error: ...
 
 
 @dataclass(frozen=True)
 class Guard(Frozen):
     """How one client's requests enter a chain."""
 
-    seam: Seam
+    seam: Sdk
     chain: Chain
     provider: str
     home: tuple[str, str] | None = None
@@ -48,6 +53,8 @@ class Guard(Frozen):
     max_attempts: int = 3
     retired: Event | None = None
     """Set by `uninstrument`."""
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Those that the chain was made from."""
 
 
 class Exchange:
@@ -145,24 +152,24 @@ def guard_of(http: Any) -> Guard | None:
     return None if guard and guard.retired and guard.retired.is_set() else guard
 
 
-def call_of(provider: str, http: Any, request: Any, options: dict[str, Any], exchange: Exchange, **fields: Any) -> Call:
-    route = route_of(request.method, str(request.url), provider)
+def call_of(route: Route, http: Any, request: Any, options: dict[str, Any], exchange: Exchange, **fields: Any) -> Call:
     in_memory = isinstance(request.stream, httpx_of(request).ByteStream)
     content = request.content if in_memory else b""
     body, credential = route.body_of(content), credential_of(request)
-    native = Native(http, request, options, body, credential, exchange.source)
     return route.call(
-        Request(request.method, route.path, body, content=content, native=native),
-        target=route.target,
+        body,
+        content,
+        Native(http, request, options, body, content, credential, exchange.source),
         credential=credential,
         once=exchange.once or not (in_memory or _can_rewind(request.stream)),
+        timeout=request.extensions.get("timeout", {}).get("read") or inf,
         **fields,
     )
 
 
 def _can_rewind(stream: Any) -> bool:
     """httpx seeks each file of a multipart body to its start. Any other stream is gone once it has been read."""
-    files = [getattr(field, "file", b"") for field in getattr(stream, "fields", ())]
+    files = [getattr(each, "file", b"") for each in getattr(stream, "fields", ())]
     return bool(files) and all(isinstance(file, bytes | str) or getattr(file, "seekable", bool)() for file in files)
 
 
@@ -173,7 +180,7 @@ async def _exchange(
     wants_stream = stream if exchange.stream is None else exchange.stream
     exchange.once = exchange.once or guard.once
     call = call_of(
-        guard.provider,
+        guard.seam.route_of(request.method, str(request.url), guard.provider),
         http,
         request,
         options,
@@ -205,7 +212,7 @@ async def _exchange(
     return response
 
 
-def error_for_sdk(seam: Seam, request: Any, error: Error) -> Error:
+def error_for_sdk(seam: Sdk, request: Any, error: Error) -> Error:
     httpx = httpx_of(request)
     return seam.error(error, httpx, httpx.Request(request.method, request.url.copy_with(query=None)))
 

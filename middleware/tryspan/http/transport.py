@@ -8,16 +8,16 @@ import ssl
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, lru_cache, partial
 from math import inf
 from typing import Any, NamedTuple
 
 import anyio
-from pydantic_core import to_json
 
 from ..core import takeover
-from ..core.call import Body, Call, Reply
+from ..core.body import Body
+from ..core.call import Call, Reply
 from ..core.clock import drive
 from ..core.credentials import KEY_HEADERS, Credential
 from ..core.errors import Fault
@@ -39,6 +39,7 @@ class Native(NamedTuple):
     options: Mapping[str, Any]
     """The other arguments of `send`."""
     body: Json | None
+    content: bytes
     credential: Credential | None
     source: Any = None
     """What the SDK made it from, to make it again for a fallback."""
@@ -81,7 +82,8 @@ async def send(call: Call) -> Reply:
         options = {**options, "follow_redirects": False}
     try:
         for _ in range(http.max_redirects + 1):
-            response = await timeouts.run(call.answer_by, partial(http.send, request, stream=True, **options))
+            with timeouts.ended_with(call.journal) if call.operation else nullcontext():  # which may be closed
+                response = await timeouts.run(call.answer_by, partial(http.send, request, stream=True, **options))
             headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
             body = HttpBody(httpx, call, response, headers, timeouts, loop)
             if not (watch and response.next_request):
@@ -105,12 +107,12 @@ def _running_loop() -> asyncio.AbstractEventLoop:
 def _request(httpx: Any, call: Call, native: Native, timeouts: Timeouts) -> Any:
     """A copy for each attempt, unless nothing changes and no hook or authentication will write to it."""
     given = native.request
-    changed = call.request.body is not native.body
+    changed = (content := call.request.content) is not native.content
     same = not (changed or call.request.headers or call.hedged) and call.credential is native.credential
     written_to = native.options.get("auth") or native.http.auth or native.http.event_hooks["request"]
     if same and not (written_to or call.stream) and call.time_left() == inf:
         return given
-    stream = httpx.ByteStream(content := to_json(call.request.body)) if changed else given.stream
+    stream = httpx.ByteStream(content) if changed else given.stream
     extensions = {**given.extensions, "timeout": timeouts}
     request = httpx.Request(given.method, given.url, headers=given.headers, stream=stream, extensions=extensions)
     if isinstance(stream, httpx.ByteStream):

@@ -1,1 +1,1 @@
-"""One middleware to a file. None imports another, and each works without the others."""
+"""A file or a folder for each middleware. None imports another, and each works without the others."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import inf
 
-from ..core.call import Body, Call, Layer, Next, Reply
+from ..core.body import Body
+from ..core.call import Call, Reply
 from ..core.errors import Fault, over_limit
-from ..core.values import Category, Failure, Outcome, State
+from ..core.layer import Layer, Next
+from ..core.values import COMPLETED, Category, Failure, State
 
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
-_COMPLETED = Outcome(State.COMPLETED)
 _ERROR_BODY_SECONDS = 2.0  # the status alone will do, so a body that stalls does not hold up the retry
 
 
@@ -30,7 +31,7 @@ class Classify(Layer):
             return reply
         inference = bool(call.dialect.operation)
         content, failure = await _read(reply, call.answer_by, MAX_ANSWER_BYTES if inference else inf)
-        outcome = None if failure else _COMPLETED
+        outcome = None if failure else COMPLETED
         if inference and not failure:
             outcome, failure = call.dialect.read_whole(content)
             if outcome.state is State.ACCEPTED and not call.dialect.may_be_queued(call.request.body or {}):
@@ -40,9 +41,8 @@ class Classify(Layer):
             if failure and (key := reply.credential or call.credential):
                 content = key.scrub(content)
                 failure = call.dialect.read_whole(content)[1] or failure
-        return reply.replace(
-            body=None, content=content, outcome=outcome, failure=failure and call.advise(failure, reply)
-        )
+        reply = reply.replace(body=None, content=content, outcome=outcome)
+        return call.failed(reply, call.with_retry_hints(failure, reply)) if failure else reply
 
 
 async def _error(call: Call, reply: Reply, status: int) -> Reply:
@@ -55,8 +55,8 @@ async def _error(call: Call, reply: Reply, status: int) -> Reply:
             content = content[: -len(key.secret)]  # the cut may have gone through an echo of the key
         headers = {name: key.scrub_text(value) for name, value in headers.items()}
     content = content[:MAX_ERROR_BYTES]
-    failure = call.advise(call.dialect.read_error(status, headers, content), reply)
-    return reply.replace(body=None, content=content, headers=headers, failure=failure)
+    failure = call.with_retry_hints(call.dialect.read_error(status, headers, content), reply)
+    return call.failed(reply.replace(content=content, headers=headers), failure)
 
 
 async def _read(reply: Reply, until: float, limit: float) -> tuple[bytes, Failure | None]:

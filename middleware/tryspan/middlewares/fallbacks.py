@@ -7,11 +7,14 @@ from dataclasses import KW_ONLY, InitVar, dataclass, field
 from math import inf
 from typing import Any
 
-from ..core.call import Call, Layer, Next, Reply
+from ..core.call import Call, Reply
 from ..core.credentials import Credential, pool_of, without_keys
+from ..core.layer import Layer, Next
+from ..core.limits import Limits
 from ..core.options import check_type
-from ..core.values import KEY_FAULTS, TRANSIENT, Category, Failure
-from .pace.stated import Limits
+from ..core.values import KEY_FAULTS, TRANSIENT, Category, Failure, StopReason
+
+_SLOW_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ Reroute = Callable[[Call, Fallback], Awaitable[Call]]
 async def _change_model(call: Call, fallback: Fallback) -> Call:
     if fallback.client is not None:
         raise TypeError("a Chain of your own falls back to other models only, unless Fallbacks is given `reroute`")
-    return call.with_body(model=fallback.model).replace(model=fallback.model)
+    return call.with_body(model=fallback.model)
 
 
 class Fallbacks(Layer):
@@ -63,20 +66,30 @@ class Fallbacks(Layer):
         ahead = self._open_to(call)
         if not ahead:
             return await next(call)
-        current, told = call, None
+        postponed: list[Call] = []
+        cut_short: list[_HalfTime] = []
+        current = call
         while True:
-            # Half of what is left, so that a target which hangs leaves time for the next.
-            share = call.clock.now() + call.time_left() / 2 if ahead else inf
-            reply = await next(current.replace(has_fallback=bool(ahead), answer_by=min(call.answer_by, share)))
-            if reply.failure is None:
+            reply = await _try(current, next, cut_short) if ahead or postponed else await next(current)
+            if reply.failure is None or call.journal.over:
                 return reply
-            told = reply if reply.attempt else told
-            ahead = [(index, each) for index, each in ahead if _takes(each, reply.failure)]
-            if not ahead or call.time_left() <= 0 or call.journal.over:
-                return (told or reply).stopped(reply.failure.stop_reason)
-            if reply.attempt and reply.attempt.wait is None:
-                reply.attempt.plan_retry(0.0)
+            if reply.advice.for_now:
+                postponed.append(current)
+            if reply.advice.stop is StopReason.UNSAFE_TO_REPEAT:
+                return reply
+            if current is call or reply.failure.category is Category.CONTEXT_LENGTH or not postponed:
+                ahead = [(index, each) for index, each in ahead if _takes(each, reply.failure)]
+            if not ahead or call.time_left() <= 0:
+                break
             current = await self._moved(call, *ahead.pop(0))
+        # Adding a fallback must not fail a call, so the targets that made way for one have the rest of their turn.
+        for current in postponed:
+            if reply.failure is None or call.time_left() <= 0:
+                break
+            reply = await next(current)
+        for half_time in cut_short if reply.failure else ():
+            half_time.slow_until = call.clock.now() + _SLOW_SECONDS
+        return reply
 
     def _open_to(self, call: Call) -> list[tuple[int, Fallback]]:
         dialect, body = call.dialect, call.request.body
@@ -100,12 +113,45 @@ class Fallbacks(Layer):
             request=fresh.request.replace(headers=headers),
             dialect=fresh.dialect,
             target=fresh.target.replace(index=index, keys=keys, limits=limits),
-            model=fresh.model,
             credential=fresh.credential,
         )
+
+
+async def _try(call: Call, next: Next, cut_short: list[_HalfTime]) -> Reply:
+    """One target's turn, while there is another to go to."""
+    if call.deadline == inf:
+        return await next(call.replace(has_fallback=True))
+    half_time, halfway = _HalfTime.of(call), call.clock.now() + call.time_left() / 2
+    answer_by = half_time.answer_by(call)
+    reply = await next(call.replace(has_fallback=True, answer_by=answer_by))
+    now = call.clock.now()
+    if now < halfway - 0.01 or call.silence_is_bounded:
+        return reply
+    if answer_by < call.answer_by:
+        cut_short.append(half_time)
+    else:  # it had all the time: slow if it answered, and hung if not
+        half_time.slow_until = -inf if reply.failure else now + _SLOW_SECONDS
+    return reply
 
 
 def _takes(fallback: Fallback, failure: Failure) -> bool:
     if failure.category is Category.CONTEXT_LENGTH:
         return fallback.on_context_length
-    return failure.category in TRANSIENT or failure.category in KEY_FAULTS
+    return failure.category in TRANSIENT or failure.category in KEY_FAULTS or failure.category is Category.NOT_FOUND
+
+
+class _HalfTime:
+    """Gives a target half of the time that is left, so that one which hangs leaves time for the next.
+
+    If that only loses the call, the target is taken for slow and not hung, and has all the time for a while.
+    """
+
+    slow_until = -inf
+
+    @staticmethod
+    def of(call: Call) -> _HalfTime:
+        return call.store.local((_HalfTime, call.target.origin, call.endpoint, call.stream), _HalfTime)
+
+    def answer_by(self, call: Call) -> float:
+        now = call.clock.now()
+        return call.answer_by if call.silence_is_bounded or now < self.slow_until else now + call.time_left() / 2

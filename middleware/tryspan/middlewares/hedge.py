@@ -8,7 +8,8 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..core.call import Call, Layer, Next, Reply
+from ..core.call import Call, Reply
+from ..core.layer import Layer, Next
 from ..core.options import check_number
 
 if TYPE_CHECKING:
@@ -37,17 +38,18 @@ class Hedge(Layer):
     async def __call__(self, call: Call, next: Next) -> Reply:
         import asyncio
 
-        hedged_before = any(attempt.call.hedged for attempt in call.journal.attempts)
-        if call.blocking or call.once or hedged_before or not (call.repeatable and call.dialect.operation):
+        hedges: list[Call] = call.journal.note(Hedge, list)
+        if call.blocking or call.once or hedges or not (call.repeatable and call.dialect.operation):
             return await next(call)
-        recent = call.store.local(f"hedge {call.target.origin} {call.model} {call.stream}", _Recent)
-        recent.allowance = min(recent.allowance + self.share * (not call.failures), _SAVED_HEDGES)
+        recent = call.store.local((_Recent, call.target.origin, call.model, call.stream), _Recent)
+        recent.allowance = min(recent.allowance + self.share * (not call.last_failure), _SAVED_HEDGES)
         earlier = len(call.journal.attempts)
         tasks: list[Future[Any]] = [asyncio.ensure_future(next(call))]
         try:
             if await self._is_late(call, recent, tasks[0], earlier) and self.share and recent.allowance >= 1:
                 recent.allowance -= 1
-                tasks.append(asyncio.ensure_future(next(call.replace(hedged=True))))
+                hedges.append(call.replace(hedged=True))
+                tasks.append(asyncio.ensure_future(next(hedges[0])))
             for finished in asyncio.as_completed(tasks) if len(tasks) > 1 else tasks:
                 reply: Reply = await finished
                 if reply.failure is None:

@@ -1,18 +1,27 @@
-"""`Retry` is the only loop that sends a request again."""
+"""`Retry` is the only loop that sends a request again. It follows the advice of the layers below."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
-from ..core.budget import Budget
-from ..core.call import Call, Layer, Next, Reply
+from ..core.call import MAX_WAIT_SECONDS, Call, Reply
+from ..core.layer import Layer, Next
 from ..core.options import check_count, check_number
-from ..core.values import KEY_FAULTS, OUTAGES, TRANSIENT, Failure, StopReason
+from ..core.outage import Gate
+from ..core.values import BRIEF_WAIT_SECONDS, Category, StopReason
 
 _JITTER = 0.25
-_BUDGET_POLL_SECONDS = 0.2
-_BUDGET_GRACE_SECONDS = 30.0
+_DOUBLINGS = 32
+
+
+@dataclass
+class _Progress:
+    """Where the loop stood when it made way for a fallback, in case the call comes back."""
+
+    spent: int = 0
+    resume_at: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +32,9 @@ class Retry(Layer):
     attempt_timeout: float | None = None
     initial_backoff: float = 0.5
     max_backoff: float = 8.0
-    max_wait: float = 120.0
+    max_wait: float = MAX_WAIT_SECONDS
     budget: int | None = 100
-    """How many retries a client's calls may make with no success in between."""
+    """How many retries of a client's calls may fail with no success in between, before further ones wait."""
 
     place = "Retry"
 
@@ -40,84 +49,63 @@ class Retry(Layer):
     def time_limit(self) -> float:
         return inf if self.deadline is None else self.deadline
 
+    def bounds_silence(self, call: Call) -> bool:
+        return self.attempt_timeout is not None
+
     async def __call__(self, call: Call, next: Next) -> Reply:
-        attempts = self.max_attempts or call.max_attempts
+        attempts, spent = self.max_attempts or call.max_attempts, 0
         timeout = inf if self.attempt_timeout is None else self.attempt_timeout
-        call = call.replace(attempts_left=attempts - 1, attempt_timeout=timeout, under_retry=True)
-        budget = call.store.local(f"budget {call.target.index} {call.target.origin}", self._new_budget)
-        last_sent: Reply | None = None
+        if call.journal.attempts and not call.has_fallback:
+            earlier = _progress(call)
+            spent, wait, earlier.spent = earlier.spent, earlier.resume_at - call.clock.now(), 0
+            await call.sleep(wait)
         while True:
-            ticket = budget.flights.start()
-            try:
-                reply = await next(call)
-            finally:
-                budget.flights.end(ticket)
-            failure = reply.failure
-            if failure is None:
-                budget.reward()
+            current = call.replace(
+                attempts_left=attempts - 1 - spent,
+                backoff_left=self._backoff_left(spent, attempts) if spent else 0.0,
+                attempt_timeout=timeout,
+                max_wait=self.max_wait,
+            )
+            reply = await (self._budget(current, next) if self._budget else next(current))
+            advice = reply.advice
+            if reply.failure is None or call.journal.over or (advice.stop and not advice.for_now):
                 return reply
-            if call.journal.over:
-                return reply
-            if failure.outdated:
-                continue
-            last_sent = reply if reply.attempt else last_sent
-            wait = self._wait(call, failure, spent=attempts - 1 - call.attempts_left)
-            resume = call.clock.now() + wait
-            stop = self._reason_to_stop(call, failure, wait)
-            if not stop and reply.attempt and failure.category in OUTAGES:
-                stop = await _pay(call, budget)
-            if stop:
-                return (last_sent or reply).stopped(stop)  # what the provider said tells more than our own refusal
+            backoff = self._backoff(spent) * (1 - _JITTER * call.clock.random()) if advice.spends_attempt else 0.0
+            wait = max(advice.wait, backoff)
+            spent += advice.spends_attempt
+            if stop := self._reason_to_stop(call, attempts - spent, wait):
+                return reply.stopped(stop)
+            if call.has_fallback and _is_better_off_elsewhere(call, reply, wait):
+                vars(_progress(call)).update(spent=spent, resume_at=call.clock.now() + advice.wait)
+                return reply.stopped(advice.stop or StopReason.WAIT_TOO_LONG, for_now=True)
             if reply.attempt:
                 reply.attempt.plan_retry(wait)
-            await call.sleep(min(wait, resume - call.clock.now() + 1e-9))
-            call = call.replace(
-                failures=(*call.failures, failure) if reply.attempt else call.failures,
-                attempts_left=call.attempts_left - (not failure.spare_key),
-            )
+            await call.sleep(wait)
 
-    def _new_budget(self) -> Budget:
-        return Budget(inf if self.budget is None else self.budget)
+    @cached_property
+    def _budget(self) -> Gate | None:
+        return None if self.budget is None else Gate("budget", self.budget, StopReason.BUDGET_EXHAUSTED, is_budget=True)
 
-    def _wait(self, call: Call, failure: Failure, spent: int) -> float:
-        least = (failure.retry_after if failure.key_wait is None else failure.key_wait) or 0.0
-        if failure.spare_key:
-            return least
-        backoff = min(self.initial_backoff * 2.0 ** min(spent, 32), self.max_backoff, self.max_wait)
-        return max(least, backoff * (1 - _JITTER * call.clock.random()))
+    def _backoff(self, spent: int) -> float:
+        return min(self.initial_backoff * float(2 ** min(spent, _DOUBLINGS)), self.max_backoff, self.max_wait)
 
-    def _reason_to_stop(self, call: Call, failure: Failure, wait: float) -> StopReason | None:
-        if failure.stop_reason:
-            # A call that was already backing off when the breaker opened keeps its schedule, and so outlasts a blip.
-            backing_off = failure.stop_reason is StopReason.BREAKER_OPEN and call.failures and not call.has_fallback
-            return None if backing_off and call.attempts_left and wait < call.time_left() else failure.stop_reason
-        if failure.category in KEY_FAULTS:
-            if failure.key_wait is None:
-                return StopReason.KEYS_EXHAUSTED
-        elif failure.final or failure.category not in TRANSIENT:
-            return StopReason.NOT_RETRYABLE
-        if not (call.repeatable or failure.harmless):
-            return StopReason.UNSAFE_TO_REPEAT
-        if call.time_left() <= 0:
-            return StopReason.RETRY_DEADLINE_EXHAUSTED
-        if call.once or not (call.attempts_left or failure.spare_key):
+    def _backoff_left(self, spent: int, attempts: int) -> float:
+        return min(sum(map(self._backoff, range(spent, attempts - 1)[:_DOUBLINGS])), self.max_wait)
+
+    def _reason_to_stop(self, call: Call, attempts_left: int, wait: float) -> StopReason | None:
+        time_left = call.deadline - call.clock.now()
+        if time_left > 0 and attempts_left <= 0:
             return StopReason.ATTEMPTS_EXHAUSTED
-        if wait >= call.time_left():
+        if wait >= time_left:
             return StopReason.RETRY_DEADLINE_EXHAUSTED
         return StopReason.WAIT_TOO_LONG if wait > self.max_wait else None
 
 
-async def _pay(call: Call, budget: Budget) -> StopReason | None:
-    """Take a retry from the budget. If it is empty, wait only while there is reason to think that it will fill."""
-    give_up = call.clock.now() + _BUDGET_GRACE_SECONDS
-    successes = mark = -1
-    while not budget.take(call.clock.now()):
-        if budget.successes != successes:
-            successes, mark = budget.successes, budget.flights.mark()
-        verdict_due = budget.flights.older_than(mark) and call.clock.now() < give_up and not call.has_fallback
-        if not (call.patient or verdict_due):
-            return StopReason.BUDGET_EXHAUSTED
-        if call.time_left() <= _BUDGET_POLL_SECONDS:
-            return StopReason.RETRY_DEADLINE_EXHAUSTED
-        await call.sleep(_BUDGET_POLL_SECONDS)
-    return None
+def _progress(call: Call) -> _Progress:
+    return call.journal.note((_Progress, call.target.index), _Progress)
+
+
+def _is_better_off_elsewhere(call: Call, reply: Reply, wait: float) -> bool:
+    failure = reply.failure
+    was_silent = failure is not None and failure.category is Category.TIMEOUT and not failure.status
+    return reply.advice.for_now or was_silent or reply.advice.wait > BRIEF_WAIT_SECONDS or wait >= call.time_left()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, Literal, cast
 
-from ..core.call import Body, Call, Layer, Next, Reply
+from ..core.body import JudgedBody, StoredBody
+from ..core.call import Call, Reply
 from ..core.errors import Fault
+from ..core.layer import Layer, Next
 from ..core.options import check_count, check_number, check_type
-from ..core.values import Category, Failure, StopReason
+from ..core.values import Category, Failure, Outcome, StopReason
 from ..streams.machine import Machine, Phase
-from ..streams.reader import Reader
+from ..streams.reader import FrameDialect, Reader
 
 _USAGE_SECONDS = 10.0  # how long a whole answer waits for the usage that should follow it
 _FINISHED = Phase.FINISHED
@@ -24,6 +27,8 @@ class StreamGuard(Layer):
     require_finish_reason: bool = True
     ask_usage: bool | None = None
     """None: only on hosts that are known to accept the request."""
+    hold: Literal["first", "all"] = "first"
+    """What is kept from the caller until it has come: the first output, or the whole stream."""
     max_events: int = 1_000_000
     max_text_chars: int = 32_000_000
 
@@ -35,41 +40,47 @@ class StreamGuard(Layer):
         check_number("idle_timeout", self.idle_timeout)
         check_type("require_finish_reason", self.require_finish_reason, bool, optional=False)
         check_type("ask_usage", self.ask_usage, bool)
+        if self.hold not in ("first", "all"):
+            raise ValueError('hold must be "first" or "all"')
         check_count("max_events", self.max_events, optional=False)
         check_count("max_text_chars", self.max_text_chars, optional=False)
 
-    async def __call__(self, call: Call, next: Next) -> Reply:
-        if not (call.stream and call.dialect.guarded):
-            return await next(call)
-        dialect, fields = call.dialect, call.request.body or {}
+    def bounds_silence(self, call: Call) -> bool:
+        return self.first_token_timeout is not None and call.stream
+
+    def prepare(self, call: Call) -> Call:
         wanted = call.target.usage_on_request if self.ask_usage is None else self.ask_usage
-        if asking := wanted and dialect.asking_for_usage(fields):
+        if wanted and call.stream and (asking := call.dialect.asking_for_usage(call.request.body or {})):
             call = call.with_body(**asking)
+            return call.replace(request=call.request.replace(hides_usage=True))
+        return call
+
+    def __call__(self, call: Call, next: Next) -> Awaitable[Reply]:
+        return self._guard(self.prepare(call), next) if call.stream and call.dialect.guarded else next(call)
+
+    async def _guard(self, call: Call, next: Next) -> Reply:
+        dialect = cast(FrameDialect, call.dialect)
         idle = inf if self.idle_timeout is None else self.idle_timeout
         first_by = call.clock.now() + (idle if self.first_token_timeout is None else self.first_token_timeout)
         reply = await next(call.replace(answer_by=min(call.answer_by, first_by)))
-        if (
-            reply.failure
-            or reply.body is None
-            or (reply.status or 0) >= 300
-            or not dialect.is_event_stream(reply.headers)
-        ):
+        if reply.failure or (reply.status or 0) >= 300 or not dialect.is_event_stream(reply.headers):
             return reply
         machine = Machine(
             dialect.usage,
-            choices=dialect.choices(fields),
+            choices=call.dialect.choices(call.request.body or {}),
             require_reason=self.require_finish_reason,
             max_chars=self.max_text_chars,
         )
         scrub = key.scrub if (key := reply.credential or call.credential) else bytes
-        reader = Reader(dialect, machine, max_events=self.max_events, hide_usage=bool(asking), scrub=scrub)
+        reader = Reader(dialect, machine, max_events=self.max_events, hide_usage=call.request.hides_usage, scrub=scrub)
         body = GuardedBody(call, reply, reader, first_by, idle, idle_at_first=self.first_token_timeout is None)
-        if call.repeatable and (failure := await body.hold()):
-            return reply.replace(body=None, failure=failure, outcome=machine.outcome().replace(text=""))
-        return reply.replace(body=body)
+        holds_all = self.hold == "all"
+        if (holds_all or call.repeatable) and (failure := await body.hold(to_the_end=holds_all)):
+            return call.failed(reply.replace(outcome=machine.outcome().replace(text=""), content=b""), failure)
+        return reply.replace(body=body, content=b"")
 
 
-class GuardedBody(Body):
+class GuardedBody(JudgedBody):
     """Gives one frame for each `read`."""
 
     def __init__(
@@ -77,23 +88,26 @@ class GuardedBody(Body):
     ) -> None:
         self.data: Any = None
         """The parsed data of the frame that was read last."""
-        self.dialect = call.dialect
+        self.dialect: Any = call.dialect
         self._now = call.clock.now
         self._call, self._reply, self._reader = call, reply, reader
-        self._body = reply.body or Body()
+        self._body = reply.body or StoredBody(reply.content)
         self._attempt = reply.attempt
         self._cutoff = self._attempt.cutoff if self._attempt else call.deadline
         self._idle, self._idle_at_first = idle, idle_at_first
         # Spent only while waiting for the server, so that a slow reader trips nothing.
         self._patience = first_by - call.clock.now()
-        self._holding = self._had_output = self._over = False
+        self._holding = self._holds_all = self._had_output = self._over = False
         self._failure: Failure | None = None
         if self._attempt:
             self._attempt.progress = reader.machine.outcome
 
-    async def hold(self) -> Failure | None:
-        """Read up to the first output. A failure before that is one which the caller need never see."""
-        self._holding = True
+    def outcome(self) -> Outcome:
+        return self._reader.machine.outcome()
+
+    async def hold(self, *, to_the_end: bool) -> Failure | None:
+        """Read up to the first output, or to the end. A failure before that is one which the caller need never see."""
+        self._holding, self._holds_all = True, to_the_end
         await self.read()
         self._holding = False
         return self._failure
@@ -102,7 +116,7 @@ class GuardedBody(Body):
         """One loop with few calls in it, since it runs for every chunk."""
         reader = self._reader
         machine, ready = reader.machine, reader.ready
-        while not self._over and (not self._had_output if self._holding else not ready):
+        while not self._over and (self._holds_all or not self._had_output if self._holding else not ready):
             try:
                 if self._cutoff < inf and self._now() >= self._cutoff:
                     self._over = True
@@ -127,9 +141,13 @@ class GuardedBody(Body):
         return b""
 
     async def close(self) -> None:
+        if self._attempt:
+            self._attempt.end()
         await self._body.close()
 
     def abort(self) -> None:
+        if self._attempt:
+            self._attempt.end()
         self._body.abort()
 
     async def _receive(self, until: float) -> bool:
@@ -137,7 +155,7 @@ class GuardedBody(Body):
         reader, before = self._reader, self._now()
         if before + self._patience < until:
             until = before + self._patience
-        if self._holding:
+        if self._holding and not self._had_output:
             until = min(until, self._call.answer_by)
         try:
             chunk = await self._body.read(until)
@@ -178,14 +196,18 @@ class GuardedBody(Body):
             self._patience = self._idle
 
     async def _end(self, failure: Failure | None) -> None:
-        self._over = True
+        self._over, call = True, self._call
         if failure:
-            failure = self._call.advise(failure, self._reply).replace(in_stream=True)
+            failure = call.with_retry_hints(failure, self._reply).replace(in_stream=True)
             if not self._holding:
-                late = self._now() >= self._call.deadline
-                seen = StopReason.OUTPUT_STARTED if self._call.repeatable else StopReason.UNSAFE_TO_REPEAT
-                failure = failure.replace(stop_reason=StopReason.RETRY_DEADLINE_EXHAUSTED if late else seen)
+                seen = StopReason.OUTPUT_STARTED if call.repeatable else StopReason.UNSAFE_TO_REPEAT
+                stop = StopReason.RETRY_DEADLINE_EXHAUSTED if self._now() >= call.deadline else seen
+                failure = call.failed(self._reply, failure.replace(stop_reason=stop)).failure
             self._failure = failure
-        if self._attempt and not (failure and self._holding):
-            self._attempt.end(failure=failure)
+        if not (failure and self._holding):
+            self.ended, outcome = True, self.outcome()
+            if self._attempt:
+                self._attempt.end(outcome, failure)
+            if self.on_end:
+                self.on_end(outcome, failure)
         await self._body.close()

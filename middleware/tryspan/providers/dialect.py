@@ -7,16 +7,15 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from ..core.clock import Clock
+from ..core.dialect import BaseDialect
 from ..core.errors import Fault
 from ..core.json_values import as_dicts, as_name, as_text, is_filled, loads
-from ..core.values import Category, Failure, Json, Outcome, Reading, State, Usage
+from ..core.values import Category, Failure, Json, Outcome, State, Usage
 from ..streams.events import END_MARK, Event, Kind, Reason
 from ..streams.machine import Machine
 from ..streams.sse import UNFRAMED, Framing
-from .failures import failure_of, with_advice
+from .failures import failure_of, with_retry_hints
 from .messages import messages_of, parts_of
-from .rate_limits import readings_in
 
 _REQUEST_ID_HEADERS = (
     "x-request-id",
@@ -39,50 +38,20 @@ def unreadable(message: str) -> Event:
     return failed(Failure(Category.PROTOCOL, message))
 
 
-class Dialect:
-    operation = ""
-    """The GenAI operation name. Empty for an endpoint that is not inference."""
-    guarded = False
-    """Its streams have an end that `StreamGuard` can check."""
+class Dialect(BaseDialect):
+    """Subclass it for an API that tryspan does not know, and give an instance to `register_dialect`."""
+
     framing: type[Framing] = Framing
     reasons: ClassVar[Mapping[str, State | Category]] = {}
     """The finish reasons that do not mean `completed`."""
-    parameters: ClassVar[Mapping[str, tuple[str, type]]] = {}
-    """For a field of the request, the span attribute that shows it and the type that it must have."""
-
-    def __repr__(self) -> str:
-        return type(self).__name__
 
     # The request
-
-    def has_side_effects(self, body: Json) -> bool:
-        return False
-
-    def may_be_queued(self, body: Json) -> bool:
-        """It asks for a reply before the answer is finished."""
-        return False
-
-    def needs_provider_state(self, body: Json) -> bool:
-        """It names something that only this provider has, so no other could answer it."""
-        return False
-
-    def continues(self, body: Json) -> str | None:
-        """The ID of the earlier response that it goes on from, or "". None if this API has no such thing."""
-        return None
-
-    def choices(self, body: Json) -> int:
-        return 1
-
-    def asking_for_usage(self, body: Json) -> Json | None:
-        """The fields to set so that the stream reports usage. None if it will anyway."""
-        return None
 
     def prompt(self, body: Json) -> tuple[Any, Any, Any]:
         """The system instructions, the messages and the tools, as they were sent."""
         return None, None, None
 
     def prompt_parts(self, body: Json) -> tuple[list[Json], list[Json], list[Json]]:
-        """The same three, in the schema of the GenAI conventions."""
         instructions, messages, tools = self.prompt(body)
         # A remote tool's definition can hold the headers and tokens for its server.
         shown = [{name: tool[name] for name in tool if name not in _TOOL_SECRETS} for tool in as_dicts(tools)]
@@ -100,21 +69,17 @@ class Dialect:
                 return as_name(headers[name]) or None
         return None
 
-    def request_id_in_body(self, outcome: Outcome, failure: Failure | None) -> str | None:
-        return failure.request_id if failure else None
-
-    def advise(self, failure: Failure, headers: Mapping[str, str], now: float) -> Failure:
-        return with_advice(failure, headers, now)
-
-    def rate_limits(self, headers: Mapping[str, str], clock: Clock) -> dict[str, Reading]:
-        return readings_in(headers, clock)
+    def with_retry_hints(self, failure: Failure, headers: Mapping[str, str], now: float) -> Failure:
+        return with_retry_hints(failure, headers, now)
 
     def read_error(self, status: int, headers: Mapping[str, str], content: bytes) -> Failure:
         try:
             payload = loads(content)
         except ValueError:
             is_page = content.lstrip()[:1] == b"<"
-            payload = None if is_page else {"error": content[:1000].decode(errors="replace")}
+            if is_page:
+                return failure_of(None, status, headers).replace(from_intermediary=True)
+            payload = {"error": content[:1000].decode(errors="replace")}
         return failure_of(payload, status, headers)
 
     def read_whole(self, content: bytes) -> tuple[Outcome, Failure | None]:
@@ -162,9 +127,11 @@ class Dialect:
         return False
 
     def whole_events(self, data: Json) -> list[Event]:
-        raise NotImplementedError
+        """What a whole reply says, from `started` on."""
+        return [started(data)]
 
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
+        """What one event of a stream says. `opening`: there has been no output yet, so `started` is allowed."""
         raise NotImplementedError
 
     def usage(self, raw: Json) -> Usage | None:

@@ -126,7 +126,7 @@ def failure_of(payload: Any, status: int | None = None, headers: Mapping[str, st
     )
 
 
-def with_advice(failure: Failure, headers: Mapping[str, str], now: float) -> Failure:
+def with_retry_hints(failure: Failure, headers: Mapping[str, str], now: float) -> Failure:
     """Add what the headers say about trying again. `now` is the wall clock, in seconds."""
     wait = _seconds(headers.get("retry-after-ms", ""), 1000)
     if wait is None and (text := headers.get("retry-after")):
@@ -136,7 +136,8 @@ def with_advice(failure: Failure, headers: Mapping[str, str], now: float) -> Fai
                 date = parsedate_to_datetime(text)
                 wait = max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now, 0.0)
     final = headers.get("x-should-retry", "").lower() == "false"
-    return failure.replace(retry_after=failure.retry_after if wait is None else wait, final=final)
+    none_left = any(value == "0" and "ratelimit" in name and "remaining" in name for name, value in headers.items())
+    return failure.replace(retry_after=failure.retry_after if wait is None else wait, final=final, none_left=none_left)
 
 
 def _seconds(text: str, per_second: int = 1) -> float | None:

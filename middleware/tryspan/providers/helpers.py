@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from functools import wraps
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wrapt
 
-from ..core.chain import error_of_unfinished
+from ..core.delivery import error_of_unfinished
 from ..core.journal import Journal
 from ..core.records import RESPONSE_ATTRIBUTES, source_of
 from ..http.proxy import error_for_sdk
-
-if TYPE_CHECKING:
-    from .seam import Seam
+from .seam import Seam
 
 
 def guard_helpers(seam: Seam, module: str) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from pydantic_core import to_json
-
-from ..core.call import Call, Request, Target
-from ..core.json_values import as_text, loads
+from ..core.call import Call
+from ..core.json_values import dumps
+from ..core.options import check_type
+from ..core.request import Target
 from ..core.values import Json
+from ..http.route import Route
 from .anthropic.messages import BedrockMessages, Messages
 from .dialect import Dialect
 from .gemini.generate import EmbedContent, GenerateContent
@@ -21,7 +21,7 @@ from .other_streams import OtherStream
 
 _OTHER = Dialect()
 # A POST to one of these is inference. `model` and `stream` are for APIs that put them in the path.
-_INFERENCE: tuple[tuple[str, Dialect], ...] = (
+_INFERENCE: list[tuple[str, Dialect]] = [
     (r"/chat/completions$", Chat()),
     (r"/completions$", Completions()),
     (r"/responses$", Responses()),
@@ -31,7 +31,7 @@ _INFERENCE: tuple[tuple[str, Dialect], ...] = (
     (r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$", BedrockMessages()),
     (r"/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))$", GenerateContent()),
     (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)$", EmbedContent()),
-)
+]
 _RESUMED = ResumedResponse()
 _OTHER_STREAM = OtherStream()
 _MAY_STREAM = re.compile(r"/(images/\w+|audio/\w+|threads/(.+/)?runs(/.+/submit_tool_outputs)?|interactions)$")
@@ -56,32 +56,19 @@ _PROVIDERS = {
 _OLLAMA_PORT = 11434
 
 
-class Route(NamedTuple):
-    target: Target
-    dialect: Dialect
-    path: str
-    read_only: bool
-    model: str | None = None
-    stream: bool = False
+def register_dialect(path_pattern: str, dialect: Dialect) -> None:
+    """Have every POST whose path matches the regular expression read by `dialect`, before the built-in ones.
 
-    def body_of(self, content: bytes) -> Json | None:
-        try:
-            body = loads(content) if self.dialect.operation else None
-        except ValueError:
-            return None
-        return body if type(body) is dict else None
-
-    def call(self, request: Request, *, stream: bool = False, **fields: Any) -> Call:
-        """`stream` counts only for an endpoint that is not inference: the others say it themselves."""
-        dialect, body = self.dialect, request.body
-        if body is None:
-            dialect = _OTHER if dialect.operation else dialect
-            return Call(request, dialect, stream=stream, repeatable=self.read_only, **fields)
-        model = self.model or as_text(body.get("model")) or None
-        stream = dialect.guarded and (self.stream or body.get("stream") is True)
-        return Call(
-            request, dialect, model=model, stream=stream, repeatable=not dialect.has_side_effects(body), **fields
-        )
+    Groups named `model` and `stream` are for an API that has those in its path.
+    """
+    check_type("path_pattern", path_pattern, str, optional=False)
+    check_type("dialect", dialect, Dialect, optional=False)
+    try:
+        re.compile(path_pattern)
+    except re.error as error:
+        raise ValueError(f"path_pattern is not a regular expression: {error}") from None
+    _INFERENCE.insert(0, (path_pattern, dialect))
+    route_of.cache_clear()
 
 
 @lru_cache(maxsize=512)
@@ -99,17 +86,16 @@ def route_of(method: str, url: str, default_provider: str) -> Route:
             if match := re.search(pattern, parts.path):
                 found = match.groupdict()
                 model = unquote(found["model"]) if found.get("model") else None
-                return Route(target, dialect, parts.path, False, model, bool(found.get("stream")))
+                return Route(method, parts.path, target, dialect, _OTHER, False, model, bool(found.get("stream")))
     resumed = method == "GET" and re.search(r"/responses/[^/]+$", parts.path) and "stream=true" in parts.query
     read_only = method in ("GET", "HEAD") or (method == "POST" and bool(_READ_ONLY.search(parts.path)))
     other = _OTHER_STREAM if method == "POST" and _MAY_STREAM.search(parts.path) else _OTHER
-    return Route(target, _RESUMED if resumed else other, parts.path, read_only)
+    dialect = _RESUMED if resumed else other
+    return Route(method, parts.path, target, dialect, dialect, read_only)
 
 
 def call_to(url: str, body: Json | None = None, *, method: str = "POST", provider: str = "openai") -> Call:
     """A `Call` for a `Chain` of your own, in the dialect that the URL's path implies."""
     route = route_of(method, url, provider)
-    return route.call(
-        Request(method, route.path, body if route.dialect.operation else None, content=to_json(body)),
-        target=route.target,
-    )
+    content = dumps(body)
+    return route.call(route.body_of(content), content)

@@ -17,6 +17,7 @@ from ..core.chain import Chain
 from ..core.errors import Error
 from ..core.options import needs_extra
 from ..http.proxy import Guard
+from .routes import route_of
 
 # The SDK's package, and the name of both the module here that serves it and the extra that installs it.
 SEAMS = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini"}
@@ -31,6 +32,8 @@ class Seam:
     resources: tuple[str, ...] = ()
     """Modules that are slow to import, so that `instrument` patches them only once the SDK has loaded them."""
 
+    route_of = staticmethod(route_of)
+
     def check(self, client: Any) -> None:
         """Raise, with the reason, unless every request of this client can be made to pass through a chain."""
         raise NotImplementedError
@@ -41,6 +44,9 @@ class Seam:
 
     def guarded(self, client: Any, guard: Guard) -> Any:
         """A copy of the client that shares its connections and sends through `guard`."""
+        raise NotImplementedError
+
+    def guard_of(self, client: Any) -> Guard | None:
         raise NotImplementedError
 
     def kind_of(self, client: Any) -> str:

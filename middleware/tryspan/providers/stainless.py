@@ -51,6 +51,9 @@ class StainlessSeam(Seam):
         client._client = HttpProxy(client._client, guard)
         return client
 
+    def guard_of(self, client: Any) -> Guard | None:
+        return guard_of(getattr(client, "_client", None))
+
     def kind_of(self, client: Any) -> str:
         return "async" if hasattr(client, "__aenter__") else "sync"
 

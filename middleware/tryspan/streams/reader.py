@@ -3,30 +3,47 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 from ..core.errors import Fault, over_limit
-from ..core.values import Category, Failure
-from .events import Kind
+from ..core.values import Category, Failure, Json, Usage
+from .events import Event, Kind
 from .machine import Machine, Phase
-from .sse import UNFRAMED
-
-if TYPE_CHECKING:
-    from ..providers.dialect import Dialect
+from .sse import UNFRAMED, Framing
 
 MAX_BYTES = 128 * 1024 * 1024
+MAX_HELD_BYTES = 256 * 1024 * 1024  # some 300,000 usual events
 _FRAME_OVERHEAD = 512  # what a small frame really takes in memory once it is parsed
 # Looked up once: in Python 3.11 each look-up of a member is a call, and these run for every chunk.
 _NEW, _OPEN, _STARTED, _USAGE, _FAILED = Phase.NEW, Phase.OPEN, Kind.STARTED, Kind.USAGE, Kind.FAILED
 _CUT = Failure(Category.STREAM_INTERRUPTED, "the stream ended in the middle of an event")
 
 
+class FrameDialect(Protocol):
+    """What reading a stream asks of a `tryspan.Dialect`."""
+
+    framing: type[Framing]
+
+    def is_event_stream(self, headers: Mapping[str, str]) -> bool: ...
+    def read_frame(self, name: bytes, text: bytes, opening: bool) -> tuple[Any, list[Event]]: ...
+    def is_whole(self, text: bytes) -> bool: ...
+    def is_usage_only(self, data: Any) -> bool: ...
+    def shows_failure(self, data: Any) -> bool: ...
+    def usage(self, raw: Json) -> Usage | None: ...
+
+
 class Reader:
     """Frames are judged only as the caller asks for them, so that the record says what the caller has seen."""
 
     def __init__(
-        self, dialect: Dialect, machine: Machine, *, max_events: int, hide_usage: bool, scrub: Callable[[bytes], bytes]
+        self,
+        dialect: FrameDialect,
+        machine: Machine,
+        *,
+        max_events: int,
+        hide_usage: bool,
+        scrub: Callable[[bytes], bytes],
     ) -> None:
         self.machine = machine
         self.blocks: deque[bytes] = deque()
@@ -66,8 +83,8 @@ class Reader:
         if raw:
             if self.ready:  # the caller is not reading, so frames are being held
                 self._held_bytes += len(raw) + _FRAME_OVERHEAD
-                if self._held_bytes > MAX_BYTES:
-                    raise over_limit("held_bytes", MAX_BYTES, self._held_bytes)
+                if self._held_bytes > MAX_HELD_BYTES:
+                    raise over_limit("held_bytes", MAX_HELD_BYTES, self._held_bytes)
             self.ready.append((raw, data))
         return real
 

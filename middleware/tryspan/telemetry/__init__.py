@@ -1,1 +1,1 @@
-"""What goes into spans, metrics and logs. Nothing outside these allowlists does."""
+"""Spans, metrics and logs: the layers that write them, and the allowlists of what they may hold."""

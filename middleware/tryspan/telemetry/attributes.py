@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from typing import Any
 
 from ..core.call import Call
+from ..core.dialect import MAX_CHARS
 from ..core.journal import Attempt, Journal
+from ..core.request import BaseCall
 from .cost import cost_of
 
 Attributes = dict[str, Any]
@@ -21,26 +21,22 @@ USAGE_NAMES = (
 )
 """In the order of `Usage.counts`."""
 _USAGE = [f"gen_ai.usage.{name}" for name in USAGE_NAMES]
-_MAX_CHARS = 256
-_MAX_ITEMS = 16
 
 
-def span_name(call: Call) -> str:
+def span_name(call: BaseCall) -> str:
     if operation := call.dialect.operation:
-        return f"{operation} {call.model[:_MAX_CHARS]}" if call.model else operation
-    # IDs would give every span a name of its own.
-    words = (part if re.fullmatch(r"[a-z_]*|v\d\w*", part) else "{id}" for part in call.request.path.split("/"))
-    return f"{call.request.method} {'/'.join(words)}"
+        return f"{operation} {model[:MAX_CHARS]}" if (model := call.model) else operation
+    return call.endpoint
 
 
-def identity(call: Call) -> Attributes:
+def identity(call: BaseCall) -> Attributes:
     """What was called. Samplers see these, and metrics have them as labels."""
     target = call.target
     found = {"gen_ai.provider.name": target.provider, "server.address": target.host, "server.port": target.port}
     if call.dialect.operation:
         found["gen_ai.operation.name"] = call.dialect.operation
-    if call.model:
-        found["gen_ai.request.model"] = call.model[:_MAX_CHARS]
+    if model := call.model:
+        found["gen_ai.request.model"] = model[:MAX_CHARS]
     return found
 
 
@@ -49,33 +45,18 @@ def call_start(call: Call) -> Attributes:
         call.operation.span_attributes() if call.operation else {"tryspan.operation.id": call.journal.operation_id}
     )
     found.update(identity(call))
-    if body := call.request.body:
-        found.update(_parameters(call, body))
-        if call.stream:
-            found["gen_ai.request.stream"] = True
     return found
 
 
-def _parameters(call: Call, body: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for path, (name, kind) in call.dialect.parameters.items():
-        value: Any = body.get(path)
-        if value is None and "." in path:
-            outer, _, inner = path.partition(".")
-            value = body.get(outer)
-            for step in inner.split(".") if value else ():
-                value = value.get(step) if type(value) is dict else None
-        if value is None:
-            continue
-        if kind is list:
-            items = value if type(value) is list else [value]
-            yield name, [item[:_MAX_CHARS] for item in items[:_MAX_ITEMS] if type(item) is str]
-        elif kind is str and type(value) is str:
-            is_format = name == "gen_ai.output.type"
-            yield name, ("json" if "json" in value else "text") if is_format else value[:_MAX_CHARS]
-        elif value == 1 and name == "gen_ai.request.choice.count":
-            continue
-        elif kind is not str and type(value) in (int, float) and abs(value) < 2**63:
-            yield name, kind(value)
+def request_facts(journal: Journal) -> tuple[str, Attributes]:
+    """The span's name, and the model and parameters that the first target was last sent, after every middleware."""
+    call = next((each.call for each in reversed(journal.attempts) if not each.call.target.index), journal.opening)
+    found: Attributes = {"gen_ai.request.model": model[:MAX_CHARS]} if (model := call.model) else {}
+    if body := call.request.body:
+        found.update(call.dialect.parameters_in(body))
+        if call.stream:
+            found["gen_ai.request.stream"] = True
+    return span_name(call), found
 
 
 def call_end(journal: Journal) -> Attributes:

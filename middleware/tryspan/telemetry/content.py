@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.journal import Journal
+from ..core.json_values import loads
 from ..core.values import Json
 
 MAX_TEXT_CHARS = 4096
@@ -33,7 +34,7 @@ def content_of(journal: Journal) -> dict[str, str]:
             text = key.scrub_text(text)
         return text
 
-    instructions, messages, tools = call.dialect.prompt_parts(call.request.body)
+    instructions, messages, tools = call.dialect.prompt_parts(loads(call.request.content))
     outcome = journal.outcome
     parts: list[Json] = [{"type": "text", "content": outcome.text}] if outcome.text else []
     parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in outcome.tool_calls]

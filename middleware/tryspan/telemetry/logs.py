@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 
-from ..core.call import Layer
-from ..core.journal import Attempt, Journal, Listener, log
+from ..core.journal import Attempt, Journal, Listener
+from ..core.layer import Layer
+from ..core.listeners import log
 from . import attributes
 
 

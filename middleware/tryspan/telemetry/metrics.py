@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from opentelemetry import metrics
 
-from ..core.call import Call, Layer
 from ..core.journal import Attempt, Journal, Listener
+from ..core.layer import Layer
 from ..core.options import check_type
+from ..core.request import BaseCall
 from ..core.spans import SCOPE
 from ..core.values import State
 from . import attributes
@@ -112,7 +113,7 @@ class _Instruments:
         if family == "inference":
             histograms["inference.operation.output_tokens"].record(usage.output_tokens if usage else 0, labels)
 
-    def _series_of(self, call: Call, served: str | None) -> _Series:
+    def _series_of(self, call: BaseCall, served: str | None) -> _Series:
         labels = attributes.identity(call)
         if served:
             labels["gen_ai.response.model"] = served

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opentelemetry import context, trace
 
-from ..core.call import Call, Layer, Next, Reply
+from ..core.call import Call, Reply
 from ..core.clock import Clock
 from ..core.journal import Attempt, Journal, Listener
+from ..core.layer import Layer, Next
 from ..core.options import check_type
 from ..core.spans import SCOPE, end_span, start_span
 from . import attributes
@@ -35,7 +36,7 @@ class Tracing(Layer):
             return await next(call)
         call.journal.trace_id = f"{span.get_span_context().trace_id:032x}"
         inside = trace.set_span_in_context(span, parent)
-        call.journal.listen(_Spans(self._tracer, span, inside, call.clock, self._capture))
+        call.journal.listen(_Spans(self._tracer, span, name, inside, call.clock, self._capture))
         # Current only until `next` returns. Held across a stream, it would become the reader's current span.
         token = context.attach(inside)
         try:
@@ -46,9 +47,16 @@ class Tracing(Layer):
 
 class _Spans(Listener):
     def __init__(
-        self, tracer: trace.Tracer | None, span: trace.Span, inside: context.Context, clock: Clock, capture: bool
+        self,
+        tracer: trace.Tracer | None,
+        span: trace.Span,
+        name: str,
+        inside: context.Context,
+        clock: Clock,
+        capture: bool,
     ) -> None:
         self._tracer, self._span, self._inside, self._clock, self._capture = tracer, span, inside, clock, capture
+        self._name = name
         self._open: dict[Attempt, trace.Span] = {}
         self._end_times: dict[Attempt, int] = {}
 
@@ -64,12 +72,15 @@ class _Spans(Listener):
         self._close(attempt)
 
     def call_ended(self, journal: Journal) -> None:
-        facts = {}
+        facts: attributes.Attributes = {}
         try:
             for attempt in list(self._open):
                 self._close(attempt)
             if self._span.is_recording():
-                facts = attributes.call_end(journal)
+                name, facts = attributes.request_facts(journal)
+                if name != self._name:
+                    self._span.update_name(name)
+                facts.update(attributes.call_end(journal))
                 facts.update(content_of(journal) if self._capture else {})
         finally:
             end_span(self._span, facts, attributes.error_type(journal), self._clock.time_ns())

@@ -24,6 +24,8 @@ class FakeClock(Clock):
         self._random = random.Random(seed)
         self._lock = threading.Lock()
         self._order = count()
+        self._stirred = False
+        """One task has woken another, which may in turn wake a third. Time stands still for that."""
         self._sleepers: weakref.WeakKeyDictionary[
             asyncio.AbstractEventLoop, list[tuple[float, int, asyncio.Future[None]]]
         ] = weakref.WeakKeyDictionary()
@@ -54,21 +56,23 @@ class FakeClock(Clock):
         await woken
 
     async def pause_until_done(self, task: asyncio.Future[Any], at_most: float) -> None:
-        timer = asyncio.ensure_future(self.pause(at_most))
         try:
-            await asyncio.wait([task, timer], return_when=asyncio.FIRST_COMPLETED)
+            await super().pause_until_done(task, at_most)
         finally:
-            timer.cancel()
+            self._stirred = True
 
     def _wake_next(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
         sleepers = self._sleepers[loop]
         if not sleepers:
             del self._sleepers[loop]
             return
-        if not turns:
+        if self._stirred:
+            self._stirred, turns = False, _SETTLING_TURNS
+        while sleepers and sleepers[0][2].done():
+            heapq.heappop(sleepers)
+        if sleepers and not turns:
             due, _, woken = heapq.heappop(sleepers)
-            if not woken.done():
-                with self._lock:
-                    self.elapsed = max(self.elapsed, due)
-                woken.set_result(None)
+            with self._lock:
+                self.elapsed = max(self.elapsed, due)
+            woken.set_result(None)
         loop.call_soon(self._wake_next, loop, turns - 1 if turns else _SETTLING_TURNS)

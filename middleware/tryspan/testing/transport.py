@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 
-from ..core.call import Body, Call, Reply
+from ..core.body import Body
+from ..core.call import Call, Reply
 from ..core.errors import Fault
 from ..core.values import Category, Failure
 from .playback import Playback
@@ -19,7 +19,7 @@ class ScriptedTransport(Script):
 
     async def __call__(self, call: Call) -> Reply:
         request, key = call.request, call.credential.secret if call.credential else None
-        url, content = call.target.origin + request.path, json.dumps(request.body).encode()
+        url, content = call.target.origin + request.path, request.content
         with _as_faults():
             playback = await self.play(
                 request.method, url, content, request.headers, key, call.time_left(), call.blocking

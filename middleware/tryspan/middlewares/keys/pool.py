@@ -2,147 +2,160 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
 from ...core.call import Call
 from ...core.credentials import Credential
-from ...core.store import Table
-from ...core.values import KEY_FAULTS, Category, Failure
+from ...core.store import TICK, Table
+from ...core.values import KEY_FAULTS, Advice, Category, Failure
 
 FAULT_SECONDS = 300.0
 MAX_LIMIT_SECONDS = 60.0
 _UNSAID_LIMIT_SECONDS = 1.0
 _PREFERENCE_SECONDS = 3600.0
-_TRIALS, _TRIAL_SECONDS = 3, 5.0
 
 
-def ready_entry(key_id: str, model: str | None) -> str:
-    """The entry that lasts until this key's next request could go out unpaced. It holds the seconds for each turn."""
-    return f"ready {key_id} {model}"
+def is_about_the_key(failure: Failure) -> bool:
+    return failure.category is Category.RATE_LIMITED or (
+        failure.category in KEY_FAULTS and not failure.from_intermediary
+    )
 
 
-class Bench:
-    def __init__(self, pool: tuple[Credential, ...], call: Call, owner: str | None) -> None:
-        self._pool, self._call, self._owner = pool, call, owner
-        self._preferred = f"preferred {pool[0].id}"
+@dataclass
+class Tried:
+    """What one call has met with the keys so far."""
 
-    def choose(self, table: Table, *, hesitant: bool) -> tuple[Credential, float] | None:
-        """The key to use, and the seconds until its rate limit is over.
+    last: int | None = None
+    """The position of the key that it used last."""
+    moves_on: bool = False
+    free_moves: int = 0
+    free_at: dict[str, float] = field(default_factory=dict)
+    """For each key that it has used, when that may be used again, by the call's clock."""
+    refused: dict[str, Category] = field(default_factory=dict)
 
-        Calls that start together spread over the keys, a few on each, so that a dead key costs few requests.
-        For a call that is `hesitant`, None means that those first few are still out.
-        """
-        failures = self._call.failures
-        if len(self._pool) == 1:
-            return self._pool[0], table.seconds_left(self._limit_entry(self._pool[0]))
-        keys = self._usable(table, failures)
-        if not keys:
-            return min(self._unfaulted(failures) or self._pool, key=lambda key: self._fault_left(table, key)), 0.0
-        last = failures[-1] if failures else None
-        if last and last.spare_key:
-            keys = _untried(keys, failures) or keys
-        elif last and last.key_wait is None:  # a server error keeps the key
-            keys = [key for key in keys if key.id == last.key_id] or keys
-        preferred = table.get(self._preferred)
 
-        def rank(key: Credential) -> tuple[float, bool, int]:
-            paced = table.seconds_left(ready_entry(key.id, self._call.model))
-            return max(self._limit_left(table, key, failures), paced), key.id != preferred, _trials(table, key)
+class KeyPool:
+    """The pool as one attempt sees it. A search stops at the first key that will do, so a large pool costs little."""
 
-        favourite = next((key for key in keys if key.id == preferred), None)
-        if favourite and not any(rank(favourite)):
-            keys = [favourite]  # nothing can rank higher
-        else:
-            keys.sort(key=rank)
-        if hesitant and _trials(table, keys[0]) >= _TRIALS:
-            keys = [key for key in keys if _trials(table, key) < _TRIALS and not rank(key)[0]]
-            if not keys:
-                return None
-        ready = ready_entry(keys[0].id, self._call.model)
-        if interval := table.get(ready):  # with a shared store, others choose before this request has been paced
-            table.put(ready, interval, table.seconds_left(ready) + interval)
-        if not table.get(f"known {keys[0].id}"):
-            table.put(f"trials {keys[0].id}", _trials(table, keys[0]) + 1, _TRIAL_SECONDS)
-        return keys[0], self._limit_left(table, keys[0], failures)
+    def __init__(
+        self, keys: tuple[Credential, ...], call: Call, tried: Tried, *, is_pinned: bool, owner: str | None
+    ) -> None:
+        self._keys, self._call, self._model, self._tried = keys, call, call.model, tried
+        self._is_pinned, self._owner = is_pinned, owner
+        self._preference = f"start {keys[0].id} {len(keys)}"
+        self._start = 0
+        self._positions: dict[str, int] = {}
+        self._all_were_benched = False
 
-    def credit(self, table: Table, key: Credential) -> None:
-        table.put(self._preferred, key.id, _PREFERENCE_SECONDS)
-        _has_answered(table, key)
-        for entry in self._fault_entries(key):
-            table.drop(entry)
+    def choose(self, table: Table) -> Credential | None:
+        tried, preferred = self._tried, table.get(self._preference)
+        if tried.last is not None:
+            self._start = tried.last + tried.moves_on  # a server error keeps the key
+        else:  # until a key has worked, calls at once spread out, so that a dead one costs few requests
+            self._start = preferred if type(preferred) is int else self._call.traffic.count
+        return next(self.usable(table), None)
 
-    def blame(self, table: Table, key: Credential, failure: Failure) -> Failure:
-        """Bench `key`, and add to the failure when and with which key the call could go on."""
-        failures = (*self._call.failures, failure)
+    def usable(self, table: Table) -> Iterator[Credential]:
+        """The keys that are free; or else those that a rate limit will free; or else one that is benched."""
+        limited, is_any_free = [], False
+        for key in self._good(table, self._start):
+            if self._limit_left(table, key) > TICK:
+                limited.append(key)
+            else:
+                is_any_free = True
+                yield key
+        if limited and not is_any_free:
+            limited.sort(key=lambda key: self._limit_left(table, key))
+            yield from [key for key in limited if self._told_to_wait(key) <= TICK] or limited[:1]
+        elif not is_any_free and (benched := [key for key in self._in_turn(0) if key.id not in self._tried.refused]):
+            self._all_were_benched = True
+            yield min(benched, key=lambda key: self._fault_left(table, key))
+
+    def note(self, key: Credential, failure: Failure | None) -> bool:
+        """Add an attempt to what the call has tried. False for a key that a middleware brought from elsewhere."""
+        if key.id not in self._positions:
+            return False
+        tried = self._tried
+        tried.last, tried.moves_on = self._positions[key.id], failure is not None and is_about_the_key(failure)
+        tried.free_at[key.id] = self._call.clock.now() + ((failure and tried.moves_on and failure.retry_after) or 0.0)
+        if failure and tried.moves_on and failure.category in KEY_FAULTS:
+            tried.refused[key.id] = failure.category
+        return True
+
+    def credit(self, key: Credential, seconds: float, table: Table) -> None:
+        """After an answer that took `seconds`."""
+        fault_left = self._fault_left(table, key)
+        if fault_left and (not self._all_were_benched or FAULT_SECONDS - fault_left < seconds - TICK):
+            return  # the request was sent before the key was benched
+        for entry in self._fault_entries(key) if fault_left else ():
+            # Every key was benched, and this one works. What the others said alike was not their fault either.
+            if fault := table.get(entry):
+                self._lift(table, fault, self._keys)
+        if not self._is_pinned:
+            table.put(self._preference, self._positions[key.id], _PREFERENCE_SECONDS)
+
+    def blame(self, key: Credential, failure: Failure, table: Table) -> Advice | None:
+        """Bench `key`, and say when the call can go on. None if no key is left for it."""
+        tried = self._tried
         if failure.category in KEY_FAULTS:
             table.put(self._fault_entries(key)[failure.model_only], str(failure.category), FAULT_SECONDS)
-            table.drop(f"known {key.id}")
-            table.sound_alarm(key.id, FAULT_SECONDS * (len(self._pool) > 1))
-        elif failure.retry_after is not None or len(self._pool) > 1:
-            _has_answered(table, key)
-            seconds = _UNSAID_LIMIT_SECONDS if failure.retry_after is None else failure.retry_after
-            for each in self._pool if self._limited_together(table, failures) else (key,):
-                entry = self._limit_entry(each)
-                table.sound_alarm(each.id, min(seconds, MAX_LIMIT_SECONDS))
-                table.put(
-                    entry, str(Category.RATE_LIMITED), max(min(seconds, MAX_LIMIT_SECONDS), table.seconds_left(entry))
-                )
-        keys = self._usable(table, failures) or ([] if failure.category in KEY_FAULTS else [key])
-        if not keys:
-            return failure
-        untried = _untried(keys, failures)
-        best = min(keys, key=lambda each: (self._limit_left(table, each, failures), each not in untried))
-        wait = self._limit_left(table, best, failures)
-        if best is key and failure.retry_after is not None:
-            wait = failure.retry_after  # exactly, without the rounding of two clocks
-        return failure.replace(key_wait=wait, spare_key=best in untried)
+        else:
+            seconds = min(
+                _UNSAID_LIMIT_SECONDS if failure.retry_after is None else failure.retry_after, MAX_LIMIT_SECONDS
+            )
+            entry = self._limit_entry(key)
+            table.put(entry, str(failure.category), max(seconds, table.seconds_left(entry)))
+        choices = []
+        for each in self._good(table, self._positions[key.id] + 1):
+            is_new = each.id not in tried.free_at and tried.free_moves < len(self._keys) - 1
+            choices.append((self._limit_left(table, each), not is_new))
+            if choices[-1] == (0, False):
+                break
+        if choices:
+            return Advice(*min(choices))
+        if failure.category is Category.PERMISSION and len(tried.refused) > 1:
+            # No key may make this request, which says more about the request than about them.
+            self._lift(table, Category.PERMISSION, tuple(each for each in self._keys if each.id in tried.refused))
+        return None
 
-    def _limited_together(self, table: Table, failures: tuple[Failure, ...]) -> bool:
-        """Keys that all told one call to wait until the same moment are likely of one account, for a while."""
-        entry, moment = f"together {self._pool[0].id} {self._call.model}", failures[-1].retry_at
-        told = {each.key_id for each in failures if each.retry_after is not None and abs(each.retry_at - moment) < 1.5}
-        if len(told) > 1 and all(key.id in told for key in self._usable(table, failures)):
-            table.put(entry, True, MAX_LIMIT_SECONDS)
-        return bool(table.get(entry))
+    def _in_turn(self, start: int) -> Iterator[Credential]:
+        keys = self._keys
+        for step in range(len(keys)):
+            position = (start + step) % len(keys)
+            self._positions[keys[position].id] = position
+            yield keys[position]
 
-    def _usable(self, table: Table, failures: tuple[Failure, ...]) -> list[Credential]:
-        keys = [key for key in self._unfaulted(failures) if not self._fault_left(table, key)]
-        # Files, batches and responses belong to one account, so a mere rate limit does not move these.
-        if not self._call.dialect.operation:
-            return keys[:1]
-        return [key for key in keys if key.id == self._owner] or keys
+    def _good(self, table: Table, start: int) -> Iterator[Credential]:
+        """The keys with no fault. A request that names what an account holds has one only, whatever its rate limit."""
+        refused = self._tried.refused
+        keys = self._in_turn(0 if self._is_pinned else start)
+        good = (key for key in keys if key.id not in refused and not self._fault_left(table, key))
+        if not self._is_pinned:
+            return good
+        first = next(good, None)
+        owned = (key for key in good if key.id == self._owner) if first and self._owner not in (None, first.id) else ()
+        return iter([next(iter(owned), first)] if first else [])
 
-    def _unfaulted(self, failures: tuple[Failure, ...]) -> list[Credential]:
-        faulted = {failure.key_id for failure in failures if failure.category in KEY_FAULTS}
-        return [key for key in self._pool if key.id not in faulted]
+    def _lift(self, table: Table, fault: str, keys: tuple[Credential, ...]) -> None:
+        for key in keys:
+            for entry in self._fault_entries(key):
+                if table.get(entry) == fault:
+                    table.drop(entry)
 
     def _fault_entries(self, key: Credential) -> tuple[str, str]:
-        return f"fault {key.id}", f"fault {key.id} {self._call.model}"
+        return f"fault {key.id}", f"fault {key.id} {self._model}"
 
     def _fault_left(self, table: Table, key: Credential) -> float:
         return max(map(table.seconds_left, self._fault_entries(key)))
 
     def _limit_entry(self, key: Credential) -> str:
-        return f"limited {key.id} {self._call.model}"
+        return f"limited {key.id} {self._model}"
 
-    def _limit_left(self, table: Table, key: Credential, failures: tuple[Failure, ...]) -> float:
+    def _told_to_wait(self, key: Credential) -> float:
+        free_at = self._tried.free_at.get(key.id)
+        return 0.0 if free_at is None else free_at - self._call.clock.now()
+
+    def _limit_left(self, table: Table, key: Credential) -> float:
         """The bench is cut to a minute, but a call that was told to wait longer keeps to that."""
-        left = table.seconds_left(self._limit_entry(key))
-        for failure in failures:
-            if failure.key_id == key.id:
-                left = max(left, failure.retry_at - self._call.clock.now())
-        return left
-
-
-def _untried(keys: list[Credential], failures: tuple[Failure, ...]) -> list[Credential]:
-    tried = {failure.key_id for failure in failures}
-    return [key for key in keys if key.id not in tried]
-
-
-def _trials(table: Table, key: Credential) -> int:
-    """How many requests are out on a key that is not known to work."""
-    trials: int = table.get(f"trials {key.id}", 0)
-    return trials
-
-
-def _has_answered(table: Table, key: Credential) -> None:
-    table.put(f"known {key.id}", True, _PREFERENCE_SECONDS)
-    table.drop(f"trials {key.id}")
+        return max(table.seconds_left(self._limit_entry(key)), self._told_to_wait(key))

@@ -1,44 +1,32 @@
-"""A cap on concurrent requests, first come first served, for threads and tasks alike."""
+"""`max_concurrent`: a cap on the requests that this process has under way to one server."""
 
 from __future__ import annotations
 
 import threading
-from concurrent.futures import Future
+from math import inf
+
+from ...core.call import Call
+from ...core.line import Line
 
 
-class Slots:
+class ConcurrencyLimit:
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._holding: set[Slot] = set()
-        self._waiting: dict[Slot, None] = {}
-        self._lock = threading.RLock()  # the garbage collector may release one while this thread is inside
+        self._places = threading.Semaphore(size)
+        self._line = Line()
 
-    def queue(self) -> Slot:
-        slot = Slot(self)
-        with self._lock:
-            self._waiting[slot] = None
-            self._grant()
-        return slot
+    async def acquire(self, call: Call, until: float) -> bool:
+        """Whether a place came free before `until`."""
+        if not self._line.length and self._places.acquire(blocking=False):
+            return True
+        for attempt in call.journal.attempts:
+            if attempt.with_middleware and attempt.ended is None:
+                await attempt.abandon()  # or the call could wait for a place that it holds itself
 
-    def release(self, slot: Slot) -> None:
-        with self._lock:
-            self._waiting.pop(slot, None)
-            self._holding.discard(slot)
-            self._grant()
+        async def try_turn() -> float:
+            return 0.0 if self._places.acquire(blocking=False) else inf
 
-    def _grant(self) -> None:
-        while self._waiting and len(self._holding) < self._size:
-            slot = next(iter(self._waiting))
-            del self._waiting[slot]
-            self._holding.add(slot)
-            slot.granted.set_result(None)
+        return await self._line.wait(call, try_turn, until)
 
-
-class Slot:
-    def __init__(self, slots: Slots) -> None:
-        self.granted: Future[None] = Future()
-        self._slots = slots
-
-    def release(self) -> None:
-        """Give up the place, or the wait for it. Harmless if done again."""
-        self._slots.release(self)
+    def release(self, *_: object) -> None:
+        self._places.release()
+        self._line.wake()

@@ -1,79 +1,48 @@
-"""`Pace` queues a request until its rate limits have room, so that it does not meet a 429."""
+"""`Pace` queues a request until its rate limits have room: those that the user states, and those that 429s show."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
 
-from ...core.call import Call, Layer, Next, Reply, unsent
-from ...core.journal import Attempt, Listener
-from ...core.values import Category, Failure, StopReason
-from .concurrency import Slots
-from .stated import Limits, Meter
-
-_OUTDATED = Reply(failure=Failure(Category.RATE_LIMITED, sent=False, outdated=True))
+from ...core.call import Call, Reply
+from ...core.layer import Layer, Next
+from ...core.limits import Limits
+from ...core.values import Advice, Category, Failure, StopReason
+from .concurrency import ConcurrencyLimit
+from .turn import Turn
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pace(Limits, Layer, Listener):
-    """Learns limits from the headers, and keeps to those that are stated."""
-
+class Pace(Limits, Layer):
     place = "Pace"
 
     async def __call__(self, call: Call, next: Next) -> Reply:
         if not call.dialect.operation:
             return await next(call)
-        limits, slot = call.target.limits or self, None
-        if size := limits.max_concurrent:
-            slot = call.store.local(f"slots {call.target.origin} {size}", partial(Slots, size)).queue()
-        meter = Meter(call, limits, slot)
+        limits = call.target.limits or self
+        if not (size := limits.max_concurrent):
+            return await _in_turn(call, next, limits)
+        places = call.store.local((ConcurrencyLimit, call.target.origin, size), partial(ConcurrencyLimit, size))
+        if not await places.acquire(call, call.clock.now() + call.time_left()):
+            return _not_in_time(call, "no place under max_concurrent came free in time")
+        reply = None
         try:
-            return await _wait_for_turn(call, meter) or await next(call.replace(notes={**call.notes, "pace": meter}))
+            reply = await _in_turn(call, next, limits)
+            return reply
         finally:
-            if not meter.sent:  # it was cancelled or held back, so its turn is someone else's
-                call.tell(meter.refund)
-                if slot:
-                    slot.release()
-
-    def attempt_started(self, attempt: Attempt) -> None:
-        if meter := attempt.call.notes.get("pace"):
-            meter.sent = True
-
-    def attempt_answered(self, attempt: Attempt) -> None:
-        call = attempt.call
-        if (meter := call.notes.get("pace")) and (readings := call.dialect.rate_limits(attempt.headers, call.clock)):
-            call.tell(partial(meter.learn, readings, call.clock.now() - attempt.started, attempt.status == 429))
-
-    def attempt_ended(self, attempt: Attempt) -> None:
-        if meter := attempt.call.notes.get("pace"):
-            if meter.slot:
-                meter.slot.release()
-            if meter.limits.tokens_per_minute and (usage := attempt.outcome.usage):
-                attempt.call.tell(partial(meter.settle, usage.input_tokens + usage.output_tokens))
+            reply.attempt.on_end(places.release) if reply and reply.attempt else places.release()
 
 
-async def _wait_for_turn(call: Call, meter: Meter) -> Reply | None:
-    """None when the request may go."""
-    arrived = call.clock.now()
-
-    async def is_outdated() -> bool:
-        return call.under_retry and await call.ask(partial(meter.is_outdated, call.clock.now() - arrived))
-
-    if meter.slot and not meter.slot.granted.done():
-        granted = await call.wait_for(meter.slot.granted, call.time_left())
-        call.journal.queued += call.clock.now() - arrived
-        if not granted:
-            return _no_time("no place under max_concurrent came free in time")
-        if await is_outdated():
-            return _OUTDATED
-    wait = await call.ask(partial(meter.reserve, call.time_left()))
-    if wait is None:
-        return _no_time("the queue for the rate limit is longer than the deadline allows")
-    if not wait:
-        return None
-    await call.queue(wait)
-    return _OUTDATED if await is_outdated() else None
+async def _in_turn(call: Call, next: Next, limits: Limits) -> Reply:
+    turn = Turn(call, limits)
+    if not await turn.wait():
+        return _not_in_time(call, "the queue for the rate limit is longer than the call can wait")
+    reply = await next(call if turn.key is call.credential else call.replace(credential=turn.key))
+    turn.learn_from(reply)
+    return reply
 
 
-def _no_time(message: str) -> Reply:
-    return unsent(Category.TIMEOUT, message, StopReason.RETRY_DEADLINE_EXHAUSTED)
+def _not_in_time(call: Call, message: str) -> Reply:
+    advice = Advice(spends_attempt=False, stop=StopReason.RETRY_DEADLINE_EXHAUSTED, for_now=call.has_fallback)
+    return call.held_back(Failure(Category.TIMEOUT, message, sent=False), advice)

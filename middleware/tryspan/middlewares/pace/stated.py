@@ -1,206 +1,103 @@
-"""The policy of pacing: a token bucket for each limit, on which each request reserves its turn.
-
-A bucket's level goes below zero for the requests that are waiting, so turns come in order of arrival.
-"""
+"""The rates that a user states: a token bucket for requests and one for tokens, for each key and model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from ...core.call import Call
-from ...core.options import check_count, check_number
+from ...core.limits import Limits
 from ...core.store import Table
-from ...core.values import Reading
-from ..keys.pool import ready_entry
 
-if TYPE_CHECKING:
-    from .concurrency import Slot
-
-Bucket = dict[str, float]
-_MEMORY_SECONDS = 120.0
-_SHARED_SECONDS = 60.0
-_UNKNOWN = 1e18  # JSON has no infinity
-_TURN_SECONDS = 2.0
-_REFUSALS = 1.5
+_MEMORY_SECONDS = 600.0
+_UNSEEN_OUTPUT_TOKENS = 1000
+_MEDIA_TOKENS = 1000
+_FADING = 0.9
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """Rates hold for each key and model, and `max_concurrent` for each server."""
+class Allowance(NamedTuple):
+    """What has been used and has not yet come back. A request larger than the burst leaves a debt."""
 
-    requests_per_minute: float | None = None
-    tokens_per_minute: float | None = None
-    burst: float = 1.0
-    """How many seconds' worth of the stated rates may go at once."""
-    max_concurrent: int | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("requests_per_minute", "tokens_per_minute"):
-            check_number(name, getattr(self, name), unit="a rate")
-            if getattr(self, name) in (0, float("inf")):
-                raise ValueError(f"{name} must be above 0 and finite; leave it out for no limit")
-        check_number("burst", self.burst, optional=False)
-        check_count("max_concurrent", self.max_concurrent)
+    at: float = 0.0
+    requests: float = 0.0
+    tokens: float = 0.0
+    surplus: float = -1.0
+    """How many tokens a request has lately used beyond the estimate of its prompt. Negative until one is known."""
 
 
-class Meter:
-    """One request's dealings with the buckets of its key and model."""
+class StatedRates:
+    """One request's dealings with the stated rates."""
 
-    def __init__(self, call: Call, limits: Limits, slot: Slot | None) -> None:
-        self.limits, self.slot = limits, slot
-        self._key, self._model = call.credential.id if call.credential else "", call.model
-        self.sent = False
-        self._can_leave = call.has_fallback
-        self._costs = {"requests": 1, "tokens": _estimate_tokens(call.request.content)}
-        self._account = self._key
-        self._charged: tuple[str, ...] = ()
-        self._refunded: dict[str, float] = {}
-        self._paced = self._waited = False
-        self._ticket: dict[str, float] = {}
+    def __init__(self, call: Call, limits: Limits) -> None:
+        self._model, self._burst = call.model, min(limits.burst, 60)
+        self._request_rate = (limits.requests_per_minute or 0) / 60
+        self._token_rate = (limits.tokens_per_minute or 0) / 60
+        self._prompt = estimate_tokens(call.request.body) if self._token_rate else 0.0
+        self._most_output = _output_limit(call) if self._token_rate else None
+        self._charged = 0.0
 
-    def reserve(self, time_left: float, table: Table) -> float | None:
-        """Seconds until this request's turn. None, with nothing reserved, if it should not go at all."""
-        self._account = table.get(f"accounts {self._model}", {}).get(self._key, self._key)
-        book = self._book(table)
-        stated, learned = self._stated(table, book), book["learned"]
-        wait = firm = self._wait(table, stated)
-        if learned:
-            wait = max(firm, self._wait(table, learned))
-        if wait and wait >= time_left:
-            if firm >= time_left or self._can_leave:
-                return None
-            wait, learned = firm, {}  # headers can be wrong, so the provider gets the last word
-        self._paced, self._waited = bool(learned), wait > 0
-        for buckets in (stated, learned):
-            for kind, bucket in buckets.items():
-                bucket.update(level=_level(bucket, table.now) - self._costs[kind], at=table.now)
-        self._ticket = book["sent"] = {kind: book["sent"].get(kind, 0) + cost for kind, cost in self._costs.items()}
-        self._charged, self._refunded = ("stated", "learned") if learned else ("stated",), dict(book["refunded"])
-        self._save(table, book)
+    def wait(self, table: Table, key_id: str, requests_ahead: float = 0) -> float:
+        used, wait = self._used(table, key_id), 0.0
+        for rate, owed, cost, ahead in (
+            (self._request_rate, used.requests, 1, requests_ahead),
+            (self._token_rate, used.tokens, self._cost(used), 0),
+        ):
+            if rate:
+                wait = max(wait, (owed + ahead - max(rate * self._burst - cost, 0)) / rate)
         return wait
 
-    def refund(self, table: Table) -> None:
-        if not self._charged:
-            return
-        book = self._book(table)
-        for kind, cost in self._costs.items():
-            book["refunded"][kind] = book["refunded"].get(kind, 0) + cost
-            for bucket in filter(None, (book[source].get(kind) for source in self._charged)):
-                bucket["level"] += cost
-        self._save(table, book)
+    def charge(self, table: Table, key_id: str) -> None:
+        used = self._used(table, key_id)
+        self._charged = self._cost(used)
+        requests = used.requests + bool(self._request_rate)
+        self._save(table, key_id, used._replace(requests=requests, tokens=used.tokens + self._charged))
 
-    def is_outdated(self, waited: float, table: Table) -> bool:
-        return table.alarm_within(self._key, waited) or table.alarm_within(self._model, waited)
-
-    def learn(self, readings: dict[str, Reading], latency: float, refused: bool, table: Table) -> None:
-        """Take in what the provider said was left when this request arrived."""
-        book = self._book(table)
-        for kind, reading in readings.items():
-            if self._costs[kind] > reading.limit:
-                continue
-            bucket = book["learned"].get(kind)
-            if not bucket or bucket["limit"] != reading.limit:
-                bucket = book["learned"][kind] = {"limit": reading.limit, "ticket": 0}
-            _measure(bucket, reading)
-            if bucket["ticket"] > self._ticket[kind]:
-                continue  # a later request has already told us more
-            # The request arrived a little after it left; all that was reserved since is still to be paid.
-            age = latency - min(latency, 0.1, bucket["size"] / bucket["rate"] / 4)
-            left = reading.remaining + age * bucket["rate"]
-            given_back = book["refunded"].get(kind, 0) - self._refunded.get(kind, 0)
-            owed = max(book["sent"].get(kind, 0) - self._ticket[kind] - given_back, 0)
-            # The bucket may have been full for part of that time, so the reading gives a range.
-            least, most = min(left, bucket["size"]) - owed, min(left - owed, bucket["size"])
-            level = min(max(_level(bucket, table.now), least), most) if bucket["ticket"] else most
-            bucket.update(level=level, at=table.now, ticket=self._ticket[kind])
-        if self._paced and "requests" in readings:
-            self._notice_sharing(table, book, readings["requests"], refused)
-        self._save(table, book)
-
-    def settle(self, tokens: int, table: Table) -> None:
+    def settle(self, key_id: str, tokens: int, table: Table) -> None:
         """Replace the estimate by what the request really took."""
-        book = self._book(table)
-        if bucket := book["stated"].get("tokens"):
-            bucket["level"] -= tokens - self._costs["tokens"]
-            self._save(table, book)
+        used = self._used(table, key_id)
+        surplus = max(tokens - self._prompt, used.surplus * _FADING, 0.0) if tokens else used.surplus
+        self._save(table, key_id, used._replace(tokens=max(used.tokens + tokens - self._charged, 0.0), surplus=surplus))
 
-    def _notice_sharing(self, table: Table, book: Any, reading: Reading, refused: bool) -> None:
-        """Keys of one account drain one bucket, so they take turns at being refused though each keeps to its pace."""
-        entry, size = f"accounts {self._model}", book["learned"].get("requests", {}).get("size", reading.limit)
-        accounts = table.get(entry, {})
-        ours = accounts.get(self._key, self._key)
-        book["refusals"] = max(book.get("refusals", 0) + (1 if refused else -0.1), 0)
-        if refused:
-            latest = f"refused {self._model} {reading.limit}"
-            theirs = table.get(latest, ours)
-            theirs = accounts.get(theirs, theirs)
-            table.put(latest, self._key, _TURN_SECONDS)
-            if theirs != ours and book["refusals"] > _REFUSALS:
-                book["refusals"] = 0
-                joined = {key: theirs if account == ours else account for key, account in accounts.items()}
-                table.put(entry, {**joined, ours: theirs, theirs: theirs}, _SHARED_SECONDS)
-        elif self._key in accounts and self._waited and reading.remaining >= max(0.7 * size, 3):
-            # It queued for a bucket that turned out to be nearly full: these keys were not one account after all.
-            table.put(entry, {key: each for key, each in accounts.items() if each != ours}, table.seconds_left(entry))
+    def _cost(self, used: Allowance) -> float:
+        if not self._token_rate:
+            return 0.0
+        unseen = _UNSEEN_OUTPUT_TOKENS if self._most_output is None else self._most_output
+        return min(self._prompt + (unseen if used.surplus < 0 else used.surplus), self._token_rate * 60)
 
-    def _book(self, table: Table) -> Any:
-        return table.get(f"pace {self._account} {self._model}") or {
-            "sent": {},
-            "refunded": {},
-            "stated": {},
-            "learned": {},
-        }
+    def _used(self, table: Table, key_id: str) -> Allowance:
+        used = table.state(f"allowance {key_id} {self._model}", Allowance(table.now))
+        seconds = max(table.now - used.at, 0.0)
+        requests, tokens = used.requests - seconds * self._request_rate, used.tokens - seconds * self._token_rate
+        return Allowance(table.now, max(requests, 0.0), max(tokens, 0.0), used.surplus)
 
-    def _save(self, table: Table, book: Any) -> None:
-        wait = 0.0
-        if book["stated"] or book["learned"]:
-            wait = max(self._wait(table, book["stated"]), self._wait(table, book["learned"]))
-            turn = max(
-                self._costs[kind] / each["rate"] for kind, each in (*book["stated"].items(), *book["learned"].items())
-            )
-            table.put(ready_entry(self._key, self._model), turn, wait)
-        table.put(f"pace {self._account} {self._model}", book, wait + _MEMORY_SECONDS)
-
-    def _stated(self, table: Table, book: Any) -> dict[str, Bucket]:
-        limits, buckets = self.limits, {}
-        for kind, per_minute in (("requests", limits.requests_per_minute), ("tokens", limits.tokens_per_minute)):
-            if per_minute:
-                size = max(per_minute / 60 * min(limits.burst, 60), 1)
-                bucket = buckets[kind] = book["stated"].setdefault(kind, {"level": size, "at": table.now})
-                bucket.update(rate=per_minute / 60, size=size)
-        return buckets
-
-    def _wait(self, table: Table, buckets: dict[str, Bucket]) -> float:
-        wait = 0.0
-        for kind, bucket in buckets.items():
-            wait = max(wait, (min(self._costs[kind], bucket["size"]) - _level(bucket, table.now)) / bucket["rate"])
-        return wait
+    def _save(self, table: Table, key_id: str, used: Allowance) -> None:
+        owed = max(used.requests / (self._request_rate or 1), used.tokens / (self._token_rate or 1))
+        table.put(f"allowance {key_id} {self._model}", used, owed + _MEMORY_SECONDS)
 
 
-def _level(bucket: Bucket, now: float) -> float:
-    return min(bucket["level"] + (now - bucket["at"]) * bucket["rate"], bucket["size"])
+def estimate_tokens(body: Any) -> float:
+    """On the high side for any script: four ASCII characters to a token, and two bytes of any others."""
+    tokens, todo = 0.0, [body]
+    while todo:
+        value = todo.pop()
+        if type(value) is dict:
+            tokens += len(value)
+            todo += value.values()
+        elif type(value) is list:
+            todo += value
+        elif type(value) is not str:
+            tokens += 1
+        elif not value.isascii():
+            plain = len(value.encode("ascii", "ignore"))
+            tokens += plain / 4 + (len(value.encode(errors="replace")) - plain) / 2
+        else:  # media in base64 has no spaces, and costs far less than its length
+            tokens += len(value) / 4 if " " in value else min(len(value) / 4, _MEDIA_TOKENS)
+    return tokens
 
 
-def _measure(bucket: Bucket, reading: Reading) -> None:
-    """Set the size and the rate that a reading implies. `reset` is the time to a full bucket."""
-    limit, remaining, reset = reading
-    by_minute, used = limit / 60, limit - remaining
-    bucket["most"] = max(bucket.get("most", 0), remaining)
-    if not (reset and used):
-        bucket.update(size=bucket.get("size", limit), rate=bucket.get("rate", by_minute))
-    elif used / reset <= 1.5 * by_minute:
-        bucket.update(size=limit, rate=limit / max(reset, 60))
-    elif "brief" not in bucket and reset * by_minute > 0.9 and bucket["most"] <= remaining + reset * by_minute + 1:
-        # A limit by the minute, of which only a part may be used at once.
-        bucket.update(size=remaining + reset * by_minute + 0.5, rate=by_minute)
-    else:
-        # A limit for less than a minute. The lowest estimate is right for fixed windows too.
-        rate = max(used - 0.5, used / 2) / reset
-        bucket["brief"] = min(bucket.get("brief", _UNKNOWN), rate if used >= min(4, limit) else _UNKNOWN)
-        bucket.update(size=limit, rate=bucket["brief"] if bucket["brief"] < _UNKNOWN else used / reset)
-
-
-def _estimate_tokens(content: bytes) -> int:
-    """Four bytes to a token; but an image in base64 has no spaces, and costs far less than its length."""
-    return min(len(content) // 4, 50 + 3 * content.count(b" ") + content.count(b'"')) + 1
+def _output_limit(call: Call) -> int | None:
+    if call.dialect.operation == "embeddings":
+        return 0
+    limits = (
+        value for name, value in call.dialect.parameters_in(call.request.body or {}) if name.endswith("max_tokens")
+    )
+    return next(limits, None)

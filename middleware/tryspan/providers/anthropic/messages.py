@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -50,9 +51,15 @@ class Messages(Dialect):
         runs_code = any(kind.startswith(("code_execution", "mcp_")) for kind in kinds)
         return runs_code or any(map(body.get, ("container", "mcp_servers", "thread")))
 
-    def needs_provider_state(self, body: Json) -> bool:
-        blocks = (block for message in as_dicts(body.get("messages")) for block in as_dicts(message.get("content")))
-        return any(dig(block, "source.file_id") or block.get("file_id") for block in blocks)
+    def held_by_account(self, body: Json) -> Iterator[object]:
+        for name in ("container", "thread"):
+            given = body.get(name)
+            yield from (value for field, value in as_dict(given).items() if field.endswith("id"))
+            yield given if type(given) is str else None
+        for message in as_dicts(body.get("messages")):
+            for block in as_dicts(message.get("content")):
+                for each in (block, *as_dicts(block.get("content"))):  # a tool's result has blocks of its own
+                    yield dig(each, "source.file_id") or each.get("file_id")
 
     def prompt(self, body: Json) -> tuple[Any, Any, Any]:
         return body.get("system"), body.get("messages"), body.get("tools")

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
-from functools import partial
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from ...core.json_values import loads
 from ...http.origins import LIBRARIES, is_shipped
 
 Build = Callable[[Any], Any]
@@ -112,16 +109,6 @@ def _identical(ours: Any, theirs: Any) -> bool:
         )
         return bool(ours == theirs) and all(_identical(*pair) for pair in pairs)
     return bool(ours == theirs)
-
-
-def quicken_json(response: Any) -> None:
-    """Have a whole reply parsed by the parser that reads streams."""
-    if is_shipped(response.json):
-        response.json = partial(_parsed, response.content)
-
-
-def _parsed(content: bytes, **options: Any) -> Any:
-    return json.loads(content, **options) if options else loads(content)
 
 
 def process_data(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

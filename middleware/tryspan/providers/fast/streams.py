@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Self
 
-from ...core.chain import LiveBody
 from ...core.clock import drive
+from ...core.delivery import LiveBody
 from ...core.errors import Error
 from ...http.origins import runs_as_shipped
 from ...http.proxy import BodyStream

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig
@@ -48,10 +49,14 @@ class GenerateContent(Dialect):
     def has_side_effects(self, body: Json) -> bool:
         return any("mcpServers" in tool or "codeExecution" in tool for tool in as_dicts(body.get("tools")))
 
-    def needs_provider_state(self, body: Json) -> bool:
-        parts = (part for content in as_dicts(body.get("contents")) for part in as_dicts(content.get("parts")))
-        searches_files = any("fileSearch" in tool for tool in as_dicts(body.get("tools")))
-        return bool(body.get("cachedContent")) or searches_files or any("fileData" in part for part in parts)
+    def held_by_account(self, body: Json) -> Iterator[object]:
+        yield body.get("cachedContent")
+        for tool in as_dicts(body.get("tools")):
+            for stores in as_dict(tool.get("fileSearch")).values():
+                yield from stores if type(stores) is list else ()
+        for content in as_dicts(body.get("contents")):
+            for part in as_dicts(content.get("parts")):
+                yield dig(part, "fileData.fileUri") or dig(part, "fileData.file_uri")
 
     def choices(self, body: Json) -> int:
         return as_index(dig(body, "generationConfig.candidateCount")) or 1

@@ -87,6 +87,10 @@ class GeminiSeam(Seam):
         hooked(made.aio.models, _model_hooks)
         return made
 
+    def guard_of(self, client: Any) -> Guard | None:
+        self.check(client)
+        return guard_of(client._api_client._httpx_client)
+
     def kind_of(self, client: Any) -> str:
         return f"a client of {_provider(client._api_client)}"  # the two backends spell some fields differently
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_text, dig, is_filled
@@ -44,9 +45,9 @@ class Chat(Dialect):
     def has_side_effects(self, body: Json) -> bool:
         return "tools" in body and any(tool.get("type") == "mcp" for tool in as_dicts(body.get("tools")))
 
-    def needs_provider_state(self, body: Json) -> bool:
+    def held_by_account(self, body: Json) -> Iterator[object]:
         parts = (part for message in as_dicts(body.get("messages")) for part in as_dicts(message.get("content")))
-        return any(dig(part, "file.file_id") for part in parts)
+        return (dig(part, "file.file_id") for part in parts)
 
     def choices(self, body: Json) -> int:
         return as_index(body.get("n")) or 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
@@ -47,18 +48,23 @@ class Responses(Dialect):
     def may_be_queued(self, body: Json) -> bool:
         return bool(body.get("background"))
 
-    def needs_provider_state(self, body: Json) -> bool:
-        items = as_dicts(body.get("input"))
-        return bool(
-            body.get("previous_response_id")
-            or body.get("prompt")
-            or any("vector_store_ids" in tool for tool in as_dicts(body.get("tools")))
-            or any(item.get("type") in ("item_reference", "reasoning", "compaction") for item in items)
-            or any(part.get("file_id") for item in items for part in as_dicts(item.get("content")))
-        )
+    def held_by_account(self, body: Json) -> Iterator[object]:
+        yield from (body.get("previous_response_id"), dig(body, "conversation.id") or body.get("conversation"))
+        yield dig(body, "prompt.id")
+        for tool in as_dicts(body.get("tools")):
+            yield tool.get("container")
+            for ids in (tool.get("vector_store_ids"), dig(tool, "container.file_ids")):
+                yield from ids if type(ids) is list else ()
+        for item in as_dicts(body.get("input")):
+            yield from (part.get("file_id") for part in as_dicts(item.get("content") or item.get("output")))
 
-    def continues(self, body: Json) -> str | None:
-        return as_text(body.get("previous_response_id"))
+    def needs_provider_state(self, body: Json) -> bool:
+        kinds = (item.get("type") for item in as_dicts(body.get("input")))
+        is_stored = any(kind in ("item_reference", "reasoning", "compaction") for kind in kinds)
+        return is_stored or super().needs_provider_state(body)
+
+    def stores_reply(self, body: Json) -> bool:
+        return body.get("store") is not False
 
     def prompt(self, body: Json) -> tuple[Any, Any, Any]:
         return body.get("instructions"), body.get("input"), body.get("tools")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...core.dialect import BaseDialect
 from ...providers.anthropic.messages import Messages
-from ...providers.dialect import Dialect
 from ...providers.gemini.generate import EmbedContent, GenerateContent
 from ...providers.openai.chat import Chat, Completions, Embeddings
 from ...providers.openai.responses import Responses
@@ -12,7 +12,7 @@ from .base import Format
 from .gemini import GeminiEmbeddingsFormat, GeminiFormat
 from .openai import ChatFormat, CompletionsFormat, EmbeddingsFormat, ResponsesFormat
 
-FORMATS: dict[type[Dialect], type[Format]] = {
+FORMATS: dict[type[BaseDialect], type[Format]] = {
     Chat: ChatFormat,
     Completions: CompletionsFormat,
     Responses: ResponsesFormat,

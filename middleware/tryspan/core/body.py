@@ -1,0 +1,44 @@
+"""The bytes of a reply that is still arriving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from .values import Failure, Outcome
+
+
+class Body:
+    """Subclass it to pass a stream on from a middleware: `read` is all that is needed."""
+
+    linger = 0.0
+    """How long the end of the body is worth waiting for, to keep its connection."""
+
+    async def read(self, until: float = inf) -> bytes:
+        """The next bytes, or `b""` at a clean end. Raises `Fault` on a break, or when `until` comes first."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        self.abort()
+
+    def abort(self) -> None:
+        """Close without waiting, from any thread."""
+
+
+class StoredBody(Body):
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    async def read(self, until: float = inf) -> bytes:
+        content, self._content = self._content, b""
+        return content
+
+
+class JudgedBody(Body):
+    """A stream that knows what it has said, and when it has ended."""
+
+    ended = False
+    on_end: Callable[[Outcome, Failure | None], None] | None = None
+
+    def outcome(self) -> Outcome:
+        raise NotImplementedError

@@ -1,0 +1,92 @@
+"""A line of calls that wait for something which comes one at a time, for threads and tasks alike.
+
+Only the call at the front watches the clock. The others sleep until they are woken as the new front.
+"""
+
+from __future__ import annotations
+
+import heapq
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from math import inf
+
+from .call import Call
+from .clock import SYSTEM_CLOCK, Signal
+
+
+@dataclass(order=True)
+class _Place:
+    started: float
+    number: int
+    is_too_late: Callable[[float], bool] = field(compare=False)
+    signal: Signal | None = field(compare=False, default=None)
+    is_taken: bool = field(compare=False, default=True)
+
+
+class Line:
+    """Calls that can still be answered in time go first; of those, by their attempts left; and then the oldest."""
+
+    def __init__(self, *, spare_attempts_first: bool = False) -> None:
+        self.spare_attempts_first = spare_attempts_first
+        """For when the next request may well fail. Otherwise retries go first."""
+        self.length = 0
+        self._heaps: dict[tuple[bool, int], list[_Place]] = {}
+        """By whether the calls are late, and by their attempts left."""
+        self._front: _Place | None = None
+        self._numbers = count()
+        self._lock = threading.RLock()  # the garbage collector may wake the line while this thread is inside
+
+    async def wait(self, call: Call, try_turn: Callable[[], Awaitable[float]], until: float) -> bool:
+        """Whether the call's turn came before `until`.
+
+        At the front it asks `try_turn`, which gives 0 to go, or the seconds after which to ask again.
+        """
+        if not self.length and await try_turn() <= 0:
+            return True
+        clock, arrived = call.clock, call.clock.now()
+        started, traffic = call.journal.started, call.traffic
+        place = _Place(started, next(self._numbers), partial(traffic.is_too_late, started, call.timeout))
+        with self._lock:
+            self.length += 1
+            heapq.heappush(self._heaps.setdefault((False, call.attempts_left), []), place)
+        try:
+            while True:
+                place.signal = signal = Signal(call.blocking)
+                seconds = await try_turn() if self._choose_front(clock.now(), place) else inf
+                if seconds <= 0:
+                    return True
+                if (left := until - clock.now()) <= 0:
+                    return False
+                # A thread that waits for other threads must not move a test's clock on.
+                timer = SYSTEM_CLOCK if seconds == inf and call.blocking else clock
+                if not await call.wait_for(signal, min(seconds, left), timer) and seconds > left:
+                    return False
+        finally:
+            call.journal.queued += clock.now() - arrived
+            with self._lock:
+                self.length -= 1
+                place.is_taken = False
+                self._choose_front(clock.now())
+
+    def wake(self, *_: object) -> None:
+        """Have the call at the front ask again now."""
+        with self._lock:
+            if self._front and self._front.signal:
+                self._front.signal.set()
+
+    def _choose_front(self, now: float, asking: _Place | None = None) -> bool:
+        """Whether `asking` is at the front. Another call that has come to the front is woken."""
+        with self._lock:
+            for (late, attempts), heap in list(self._heaps.items()):
+                while heap and not (heap[0].is_taken and (late or not heap[0].is_too_late(now))):
+                    if (place := heapq.heappop(heap)).is_taken:
+                        heapq.heappush(self._heaps.setdefault((True, attempts), []), place)
+            sign = -1 if self.spare_attempts_first else 1
+            first = min(((late, sign * left) for (late, left), heap in self._heaps.items() if heap), default=None)
+            before, self._front = self._front, self._heaps[first[0], sign * first[1]][0] if first else None
+            if self._front is not before and self._front is not asking:
+                self.wake()
+            return self._front is asking

@@ -1,0 +1,127 @@
+"""The joints of a chain. They keep the attempts and the records right, whatever a middleware does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .call import Call, Reply
+from .errors import Fault
+from .journal import Attempt
+from .json_values import dumps, loads
+from .layer import Layer, Middleware, Next
+from .request import Request
+
+
+def link(middlewares: Sequence[Middleware], last: Next) -> Next:
+    """One function that takes a call through `middlewares` to `last`."""
+    next = last
+    for position in reversed(range(len(middlewares))):
+        each = middlewares[position]
+        if not isinstance(each, Layer):
+            below = [layer for layer in middlewares[position:] if isinstance(layer, Layer)]
+            next = _Extension(each, next, below)
+        elif type(each).__call__ is not Layer.__call__:  # one that only listens needs no link
+            next = _judge(each, next) if each.judges else _plain(each, next)
+    return next
+
+
+async def end_if_judged(reply: Reply) -> Reply:
+    """Whichever layer first knows how an attempt went ends it, so that none depends on another being there."""
+    attempt = reply.attempt
+    if attempt and attempt.ended is None and (reply.failure or reply.outcome):
+        if reply.failure and reply.status:
+            attempt.headers, attempt.error_content = reply.headers, reply.content  # now without echoes of the key
+        attempt.end(reply.outcome, reply.failure)
+        if attempt.body:
+            await attempt.body.close()
+    return reply
+
+
+def _plain(layer: Layer, next: Next) -> Next:
+    run = layer.__call__
+    return lambda call: run(call, next)
+
+
+def _judge(layer: Layer, next: Next) -> Next:
+    async def step(call: Call) -> Reply:
+        return await end_if_judged(await layer(call, next))
+
+    return step
+
+
+class _Extension:
+    """Runs a middleware of the user's, which may edit the body in place, abandon a reply or make its own."""
+
+    def __init__(self, middleware: Middleware, next: Next, below: Sequence[Layer]) -> None:
+        self._middleware, self._next = middleware, next
+        self._judges = [layer for layer in below if layer.judges]
+        # With nothing but judges below, it runs for each request, and may be signing the very bytes.
+        self._preparers = self._judges if len(self._judges) == len(below) else []
+
+    async def __call__(self, call: Call) -> Reply:
+        for layer in self._preparers:
+            call = layer.prepare(call)
+        request, replies = call.request, list[Reply]()
+
+        async def next(passed: Call) -> Reply:
+            if not isinstance(passed, Call):
+                raise TypeError(f"next takes the Call, not {type(passed).__name__}")
+            replies.append(reply := await self._send_on(passed.replace(request=_as_sent(passed.request, request))))
+            return reply
+
+        try:
+            reply = await self._middleware(call.replace(request=_own_copy(request)), next)
+        except Fault as fault:  # from `call.sleep`, or from a body that it read
+            return call.failed(Reply(), fault.failure) if fault.failure.sent else call.held_back(fault.failure)
+        if not isinstance(reply, Reply):
+            raise TypeError(f"the middleware {self._middleware!r} returned {type(reply).__name__}, not a Reply")
+        if any(_says_the_same(reply, each) for each in replies):
+            return reply
+        return await self._judged(call, reply)
+
+    async def _send_on(self, call: Call) -> Reply:
+        made: list[Attempt] = []
+        try:
+            reply = await self._next(call.replace(on_attempt=(*call.on_attempt, made.append)))
+        except BaseException as error:
+            for attempt in made:  # the middleware may catch this, and try again
+                await attempt.abandon(error)
+            if isinstance(error, Fault):
+                return call.held_back(error.failure)
+            raise
+        for attempt in made:
+            attempt.with_middleware = True
+        return reply
+
+    async def _judged(self, call: Call, reply: Reply) -> Reply:
+        if not isinstance(reply.content, bytes):
+            raise TypeError(f"the content of a Reply must be bytes, not {type(reply.content).__name__}")
+        attempt = reply.attempt if reply.attempt and reply.attempt.journal is call.journal else None
+        if reply.failure:
+            return await end_if_judged(call.failed(reply.replace(attempt=attempt), reply.failure))
+        headers = {name.lower(): value for name, value in reply.headers.items()}
+        made = Reply(reply.status or 200, headers, reply.content, reply.body, native=reply.native if attempt else None)
+
+        async def answer(_: Call) -> Reply:
+            return made
+
+        return await end_if_judged((await link(self._judges, answer)(call)).replace(attempt=attempt))
+
+
+def _own_copy(request: Request) -> Request:
+    """So that an edit in place reaches no other attempt, and no span of one that is over."""
+    return request.replace(body=request.body and loads(request.content), headers=dict(request.headers))
+
+
+def _as_sent(request: Request, original: Request) -> Request:
+    """`request` with its bytes and its JSON in agreement again, and out of the middleware's reach."""
+    if request.body is None:
+        return request
+    content = request.content if request.body == original.body else dumps(request.body)
+    body = original.body if content is original.content else loads(content)
+    return request.replace(body=body, content=content, headers=dict(request.headers))
+
+
+def _says_the_same(reply: Reply, other: Reply) -> bool:
+    same_bytes = reply.content is other.content and reply.body is other.body
+    return same_bytes and reply.status == other.status and reply.failure is other.failure

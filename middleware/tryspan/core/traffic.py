@@ -1,0 +1,51 @@
+"""What this process has lately sent to one endpoint. The chain keeps it, and policies read it."""
+
+from __future__ import annotations
+
+from math import inf
+
+from .journal import Attempt
+from .values import FINISHED
+
+_FADING = 0.95  # for each answer, so that one slow answer is forgotten after some dozens
+_SPARE_SHARE, _SPARE_SECONDS = 1.25, 0.5
+_IMPATIENCE_SECONDS = 60.0
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.slowest_answer: float | None = None
+        """In seconds. None until one has come."""
+        self._patience = self._patience_until = inf
+        self._under_way: dict[Attempt, float] = {}
+
+    def add(self, attempt: Attempt) -> None:
+        self._under_way[attempt] = attempt.started
+        attempt.on_end(self._remove)
+
+    @property
+    def count(self) -> int:
+        return len(self._under_way)
+
+    def under_way(self) -> list[float]:
+        """When each request that has not ended was sent, the oldest first."""
+        return list(self._under_way.values())
+
+    def last_moment(self, started: float, seconds: float) -> float:
+        """The latest time to send a request whose answer is to be in `seconds` after `started`."""
+        if self.slowest_answer is None:
+            return started + seconds / 2
+        return started + seconds - self.slowest_answer * _SPARE_SHARE - _SPARE_SECONDS
+
+    def note_impatience(self, seconds: float, now: float) -> None:
+        """A caller has cancelled after this long. Callers often have a limit that their client does not know."""
+        self._patience, self._patience_until = seconds, now + _IMPATIENCE_SECONDS
+
+    def is_too_late(self, started: float, timeout: float, now: float) -> bool:
+        """Whether the caller would probably be gone before the answer to a request sent now."""
+        return now > self.last_moment(started, min(timeout, self._patience) if now < self._patience_until else timeout)
+
+    def _remove(self, attempt: Attempt) -> None:
+        del self._under_way[attempt]
+        if attempt.ended is not None and attempt.outcome.state in FINISHED:
+            self.slowest_answer = max(attempt.ended - attempt.started, (self.slowest_answer or 0.0) * _FADING)
