@@ -1,5 +1,6 @@
 """Who is compared under faults. Each makes streamed calls with 4 attempts, and is given all that it can use."""
 
+import asyncio
 import itertools
 import logging
 import os
@@ -82,12 +83,26 @@ def _router(url, scenario, *, cooldowns):
     return lambda: read(router.acompletion(model="main", messages=MESSAGES, stream=True))
 
 
-def with_tryspan(url, scenario, **options):
-    client = openai.AsyncOpenAI(base_url=url, api_key="x")
+def _wrapped(kind, url, scenario, **options):
+    client = kind(base_url=url, api_key="x")
     fallbacks = [tryspan.Fallback(client.with_options(base_url=fallback_url(url)))] * scenario.fallback
     hedge = tryspan.Hedge() if scenario.weather.stalls else None
-    retry = tryspan.Retry(max_attempts=4, deadline=scenario.deadline)
-    return asker(tryspan.wrap(client, keys=scenario.keys, retry=retry, fallbacks=fallbacks, hedge=hedge, **options))
+    retry = tryspan.Retry(max_attempts=4)
+    return tryspan.wrap(client, keys=scenario.keys, retry=retry, fallbacks=fallbacks, hedge=hedge, **options)
+
+
+def with_tryspan(url, scenario, **options):
+    return asker(_wrapped(openai.AsyncOpenAI, url, scenario, **options))
+
+
+def on_threads(url, scenario):
+    client = _wrapped(openai.OpenAI, url, scenario)
+
+    def ask():
+        stream = client.chat.completions.create(model=MODEL, messages=MESSAGES, stream=True)
+        return "".join(choice.delta.content or "" for chunk in stream for choice in chunk.choices)
+
+    return lambda: asyncio.to_thread(ask)
 
 
 CONTENDERS = {
@@ -96,6 +111,8 @@ CONTENDERS = {
     "LiteLLM": lambda url, scenario: _router(url, scenario, cooldowns=True),
     "LiteLLM, no cooldowns": lambda url, scenario: _router(url, scenario, cooldowns=False),
     "tryspan": lambda url, scenario: with_tryspan(url, scenario, state=scenario.state),
+    "tryspan, sync on threads": on_threads,
+    'tryspan, hold="all"': lambda url, scenario: with_tryspan(url, scenario, stream=tryspan.StreamGuard(hold="all")),
     "tryspan, no pacing": lambda url, scenario: with_tryspan(url, scenario, pace=None),
     "tryspan, state not shared": with_tryspan,
 }

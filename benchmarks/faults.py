@@ -1,4 +1,4 @@
-"""Calls under faults, side by side: `python run.py bench faults [--only WORD] [--ours] [--plot FILE]`."""
+"""Calls under faults on real sockets, side by side: `python run.py bench faults [--only WORD] [--ours]`."""
 
 import argparse
 import asyncio
@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -16,11 +17,11 @@ from provider import Weather, control, words
 
 KEYS = [f"sk-benchmark-{n}" for n in range(5)]
 PEERS = ("SDK", "tenacity", "LiteLLM", "LiteLLM, no cooldowns", "tryspan")
+OURS_TOO = (*PEERS, "tryspan, sync on threads")
 FLAKY = Weather(latency=0.05, overloaded=0.10, dies_early=0.15, cut_half_way=0.03)
 LIMITED = Weather(latency=0.05, dead_keys=KEYS[:2], rate=20)
 DOWN = Weather(latency=0.05, outage=(0, 1e9))
 STALLING = Weather(latency=0.05, stalls=0.04)
-QUEUE_OR_NOT = ("tryspan, no pacing", "tryspan")
 
 
 @dataclass
@@ -31,15 +32,14 @@ class Scenario:
     at_once: int = 30
     keys: tuple[str, ...] = tuple(KEYS[:1])
     fallback: bool = False
-    deadline: float | None = None
     processes: int = 1
     state: str | None = None
-    contenders: tuple[str, ...] = ("tryspan",)
+    contenders: tuple[str, ...] = PEERS
 
 
 SCENARIOS = [
-    Scenario("flaky", FLAKY, contenders=PEERS),
-    Scenario("keys", LIMITED, keys=KEYS, contenders=(*PEERS, "tryspan, no pacing")),
+    Scenario("flaky", FLAKY, contenders=(*OURS_TOO, 'tryspan, hold="all"')),
+    Scenario("keys", LIMITED, keys=KEYS, contenders=(*OURS_TOO, "tryspan, no pacing")),
     Scenario(
         "keys, 4 processes",
         LIMITED,
@@ -48,36 +48,10 @@ SCENARIOS = [
         processes=4,
         contenders=(*PEERS, "tryspan, state not shared"),
     ),
-    Scenario("outage", DOWN, at_once=100, contenders=PEERS),
-    Scenario("outage, fallback", DOWN, at_once=100, fallback=True, contenders=PEERS),
-    Scenario("20 s outage", replace(DOWN, outage=(1, 21)), 2000, 50, deadline=600, contenders=PEERS),
-    Scenario("stalls", STALLING, 400, 10, contenders=PEERS),
-    Scenario("flaky, seed 1, 1000 calls, 300 at once", replace(FLAKY, seed=1, latency=0.5), 1000, 300),
-    Scenario("flaky, 40% fail, seed 2", replace(FLAKY, seed=2, overloaded=0.25)),
-    Scenario(
-        "keys, 5 a second, burst 3, 100 calls",
-        replace(LIMITED, rate=5, burst=3),
-        100,
-        keys=KEYS,
-        contenders=QUEUE_OR_NOT,
-    ),
-    Scenario(
-        "keys, 50 a second, 1000 calls, 150 at once",
-        replace(LIMITED, rate=50, burst=25),
-        1000,
-        150,
-        KEYS,
-        contenders=QUEUE_OR_NOT,
-    ),
-    Scenario(
-        "keys of one account, 200 calls", replace(LIMITED, one_account=True), 200, keys=KEYS, contenders=QUEUE_OR_NOT
-    ),
-    Scenario("outage, 1000 calls, 10 at once", DOWN, 1000, 10),
-    Scenario("5 s outage, 1000 calls, 200 at once", replace(DOWN, outage=(1, 6)), 1000, 200, deadline=600),
-    Scenario(
-        "stalls, 2% for 1 s, seed 3, 1000 calls", replace(STALLING, seed=3, stalls=0.02, stall_seconds=1), 1000, 10
-    ),
-    Scenario("stalls, 7%, seed 4", replace(STALLING, seed=4, stalls=0.07), 400, 10),
+    Scenario("outage", DOWN, at_once=100, contenders=OURS_TOO),
+    Scenario("outage, fallback", DOWN, at_once=100, fallback=True),
+    Scenario("20 s outage", replace(DOWN, outage=(1, 21)), 2000, 50, contenders=OURS_TOO),
+    Scenario("stalls", STALLING, 400, 10),
 ]
 
 
@@ -85,6 +59,7 @@ def work(url, scenario, contender, ready, results):
     """In a new process. Puts how each call ended and how long it took."""
 
     async def run():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(scenario.at_once))  # for a sync client
         warm = CONTENDERS[contender](url + provider.FALLBACK, replace(scenario, state=None))
         await warm()  # imports and first-use costs are not what is measured
         ask, room = CONTENDERS[contender](url, scenario), asyncio.Semaphore(scenario.at_once // scenario.processes)
@@ -125,10 +100,9 @@ def measure(url, scenario, contender):
         worker.kill()
     endings, times = [ending for ending, _ in calls], sorted(took for _, took in calls)
     return {
-        "right": endings.count("right"),
+        "lost": len(calls) - endings.count("right"),
         "wrong": endings.count("wrong"),
         "requests": counts["requests"],
-        "in outage": counts["in_outage"],
         "seconds": round(seconds, 1),
         "p99": round(times[len(times) * 99 // 100 - 1], 2),
     }
@@ -148,36 +122,12 @@ def shared_state():
             server.kill()
 
 
-def plot(rows, path):
-    from matplotlib.figure import Figure
-
-    panels = {
-        "flaky": "wrong",
-        "keys": "requests",
-        "outage": "requests",
-        "outage, fallback": "requests",
-        "20 s outage": "in outage",
-        "stalls": "p99",
-    }
-    titles = {"wrong": "wrong answers, no error", "in outage": "requests during it", "p99": "p99 seconds"}
-    figure = Figure(figsize=(12, 4.6), layout="constrained")
-    for axes, (name, column) in zip(figure.subplots(2, 3, sharey=True).flat, panels.items(), strict=True):
-        results = [rows[name, contender] for contender in reversed(PEERS)]
-        bars = axes.barh(PEERS[::-1], [each[column] for each in results], color=["#1565c0"] + ["#b0bec5"] * 4)
-        axes.bar_label(bars, [f"{each[column]}  ({each['right']} right)" for each in results], padding=3, fontsize=8)
-        axes.set(title=f"{name}: {titles.get(column, column)}", xticks=[])
-        axes.margins(x=0.55)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=90)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="only scenarios whose name holds this")
     parser.add_argument("--ours", action="store_true", help="leave the peers out")
-    parser.add_argument("--plot", help="a PNG to write; needs a full run")
-    args, rows = parser.parse_args(), {}
-    print("| scenario | client | right | wrong | requests | in outage | seconds | p99 |\n|---|---|" + "--:|" * 6)
+    args = parser.parse_args()
+    print("| scenario | client | lost | of those, wrong | requests | seconds | p99, s |\n|---|---|" + "--:|" * 5)
     with provider.running() as url:
         for scenario in (each for each in SCENARIOS if args.only in each.name):
             for contender in (each for each in scenario.contenders if "tryspan" in each or not args.ours):
@@ -186,10 +136,7 @@ def main():
                         row = measure(url, replace(scenario, state=state), contender)
                 else:
                     row = measure(url, scenario, contender)
-                rows[scenario.name, contender] = row
                 print(f"| {scenario.name} | {contender} | {' | '.join(map(str, row.values()))} |", flush=True)
-    if args.plot:
-        plot(rows, args.plot)
 
 
 if __name__ == "__main__":

@@ -153,7 +153,6 @@ class Server:
         (fate,) = self.chance.choices(["overloaded", "dies", "cut", "stalls", "fine"], [*shares, 1 - sum(shares)])
         if weather.outage[0] <= now - self.started < weather.outage[1]:
             fate = "overloaded"
-            self.counts["in_outage"] += 1
         if key in weather.dead_keys:
             return writer.write(error(401, "invalid_api_key"))
         if fate == "overloaded":

@@ -1,4 +1,4 @@
-"""A batch with one deadline. Calls that have a deadline sit out an outage, and do not fail."""
+"""A batch with one deadline. Its calls sit out an outage, and do not fail."""
 
 import asyncio
 
@@ -9,7 +9,7 @@ from tryspan.testing import FakeLLM, faults, replies
 
 provider = FakeLLM()
 provider.always(lambda request: faults.overloaded() if 2 < request.at < 8 else replies.text("Done.", latency=1))
-client = tryspan.wrap(provider.async_openai(), retry=tryspan.Retry(max_attempts=6), clock=provider.clock)
+client = tryspan.wrap(provider.async_openai(), clock=provider.clock)
 
 
 async def summarise(document, room):
