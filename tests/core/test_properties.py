@@ -1,11 +1,14 @@
-"""Seeded properties, on a `Chain` with no SDK."""
+"""Seeded properties, most of them on a `Chain` with no SDK."""
 
+import asyncio
 import itertools
 import json
 import random
+from collections import Counter
+from math import inf
 
 import pytest
-from support.sdks import KEYS
+from support.sdks import KEYS, Sdk
 
 import tryspan
 from tryspan import Chain, Classify, Keys, Retry, StreamGuard, drive
@@ -123,3 +126,37 @@ def test_no_fault_sequence_passes_the_bound_on_requests_or_the_deadline():
             at_the_bound += len(made) == attempts + len(keys) - 1 > attempts
         assert transport.open_replies == 0
     assert at_the_bound > 10
+
+
+@pytest.mark.parametrize("seed", range(40))
+async def test_the_bounds_hold_with_every_layer_and_calls_at_once(provider, spans, seed):
+    chance, sdk = random.Random(seed), Sdk("chat", False, provider, spans)
+    attempts, keys, deadline = chance.randint(1, 4), KEYS[: chance.randint(1, 4)], chance.choice([None, 10, 60, 300])
+    provider.always(lambda _: any_step(chance))
+    hedge = chance.choice([None, None, tryspan.Hedge(after=3, share=1)])
+    client = sdk.wrap(
+        keys=keys,
+        retry=Retry(
+            max_attempts=attempts,
+            deadline=deadline,
+            attempt_timeout=None if deadline else 99,
+            budget=chance.choice([3, 100]),
+        ),
+        stream=StreamGuard(idle_timeout=12),
+        pace=tryspan.Pace(max_concurrent=chance.choice([None, 3]), requests_per_minute=chance.choice([None, 30])),
+        breaker=tryspan.Breaker(failures=chance.choice([None, 2])),
+        fallbacks=[tryspan.Fallback(model=model) for model in "bc"[: chance.randint(0, 2)]],
+        hedge=hedge,
+    )
+
+    async def calls():
+        for _ in range(2):
+            start = provider.clock.now()
+            record = await sdk.record(client, chance.random() < 0.5)
+            assert provider.clock.now() - start <= (deadline or inf) + 0.01
+            assert record.state != "failed" or record.stop_reason
+            to_each = Counter(attempt.target for attempt in record.attempts)
+            assert max(to_each.values(), default=0) <= attempts + len(keys) - 1 + bool(hedge)
+
+    await asyncio.gather(*(calls() for _ in range(8)))
+    assert provider.open_replies == 0

@@ -1,5 +1,6 @@
 """State in a real Valkey or Redis. Each client here has a store of its own, as in another process."""
 
+import json
 import os
 import shutil
 import socket
@@ -11,12 +12,13 @@ import pytest
 import redis
 from support.components import until_it_works
 from support.loopback import free_port
-from support.sdks import KEYS
+from support.sdks import KEYS, Sdk
 
 import tryspan
 from tryspan import Breaker, Fallback, Pace, Retry
 from tryspan.core import shared_store as shared
-from tryspan.testing import faults
+from tryspan.core.credentials import Credential
+from tryspan.testing import faults, replies
 
 PATIENCE = ("_REPLY_SECONDS", "_PATIENCE_SECONDS")
 
@@ -141,3 +143,30 @@ async def test_each_client_keeps_its_own_budget(chat, server, monkeypatch):
     options = {"state": server.url, "breaker": None, "fallbacks": [Fallback(model="b")]}
     records = [await chat.record(chat.wrap(retry=Retry(max_attempts=4, budget=budget), **options)) for budget in (1, 9)]
     assert [len(record.attempts) for record in records] == [3, 5]
+
+
+async def test_a_table_written_by_the_first_release_is_honoured(sync, provider, spans, server):
+    sdk, ids, later = Sdk("responses", sync, provider, spans), [Credential(key).id for key in KEYS], time.time() + 200
+    table = {
+        f"fault {ids[0]}": "auth",
+        f"fault {ids[1]} m": "permission",
+        f"limited {ids[2]} m": "rate_limited",
+        f"preferred {ids[0]}": ids[0],
+        f"known {ids[4]}": True,
+        f"trials {ids[3]}": 2,
+        f"ready {ids[3]} m": 0.05,
+    }
+    with redis.from_url(server.url) as database:
+        for scope, entries in (("https://api.openai.com:443", table), ("response resp_old", {"key": ids[4]})):
+            database.set(f"tryspan:1:{scope}", json.dumps({name: [later, value] for name, value in entries.items()}))
+    provider.always("Hello")
+    client = sdk.wrap(keys=KEYS, state=server.url)
+    await sdk.ask(client)
+    await sdk.ask(client, previous_response_id="resp_old")
+    assert sdk.keys_used == [3, 4]
+
+
+async def test_a_stated_token_limit_is_shared(chat, server):
+    chat.provider.always(replies.text("Hello", usage=(900, 100)))
+    options = {"state": server.url, "pace": Pace(tokens_per_minute=1000), "retry": Retry(deadline=30)}
+    assert [len((await chat.record(chat.wrap(**options))).attempts) for _ in range(2)] == [1, 0]

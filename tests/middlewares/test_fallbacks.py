@@ -132,3 +132,87 @@ def test_a_model_cannot_change_a_deployment():
         pytest.raises(TypeError, match="names a deployment"),
     ):
         tryspan.wrap(azure, fallbacks=[Fallback(model="other")])
+
+
+def by_model(**steps):
+    """Each model's steps in turn, and its last one for ever."""
+    return lambda request: left.pop(0) if len(left := steps[request.model]) > 1 else left[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "models", "seconds"),
+    [(faults.rate_limited(40), "mb", 0), (faults.rate_limited(1), "mm", 1), (faults.not_found(), "mb", 0)],
+)
+async def test_only_a_brief_wait_is_kept_beside_a_fallback(sdk, fault, models, seconds):
+    sdk.provider.script(fault, "Hello")
+    await sdk.ask(sdk.wrap(fallbacks=[Fallback(model="b")]))
+    assert ("".join(each.model for each in sdk.provider.requests), sdk.gaps) == (models, [pytest.approx(seconds)])
+
+
+BAD_FALLBACKS = [
+    faults.connection(),
+    faults.overloaded(),
+    faults.auth(),
+    faults.rate_limited(50),
+    faults.timeout(),
+    faults.invalid_request(),
+    faults.context_length(),
+]
+
+
+@pytest.mark.parametrize("bad", BAD_FALLBACKS, ids=lambda step: step.error)
+@pytest.mark.parametrize("deadline", [None, 60])
+async def test_a_bad_fallback_fails_no_call_that_the_first_target_would_answer(chat, bad, deadline):
+    chat.provider.always(by_model(m=[faults.rate_limited(10), faults.overloaded(), "Hello"], b=[bad]))
+    record = await chat.record(chat.wrap(retry=Retry(deadline=deadline), fallbacks=[Fallback(model="b")]))
+    assert (record.text, record.target) == ("Hello", 0)
+    assert [each.at for each in chat.provider.requests if each.model == "m"][1] >= 10
+
+
+@pytest.mark.parametrize("bad", BAD_FALLBACKS, ids=lambda step: step.error)
+async def test_a_bad_fallback_fails_no_call_that_the_next_would_answer(chat, bad):
+    chat.provider.always(by_model(m=[faults.auth()], b=[bad], c=["Hello"]))
+    client = chat.wrap(retry=Retry(deadline=60), fallbacks=[Fallback(model="b"), Fallback(model="c")])
+    assert (await chat.record(client)).target == 2
+
+
+async def test_an_open_breaker_fails_no_call_when_the_fallback_is_dead(chat):
+    chat.provider.always(by_model(m=[faults.overloaded(), "Hello"], b=[faults.auth()]))
+    client = chat.wrap(breaker=tryspan.Breaker(failures=1), fallbacks=[Fallback(model="b")])
+    assert [await chat.ask(client) for _ in range(2)] == ["Hello"] * 2
+
+
+async def test_after_a_hung_target_the_last_has_all_the_time_that_is_left(chat):
+    chat.provider.always(by_model(m=[faults.timeout()], b=[replies.text("Hello", latency=25)]))
+    client = chat.wrap(retry=Retry(deadline=60), fallbacks=[Fallback(model="b")])
+    assert [(await chat.record(client)).text for _ in range(8)] == ["Hello"] * 8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"retry": Retry(deadline=60, attempt_timeout=45)},
+        {"retry": Retry(deadline=60), "stream": tryspan.StreamGuard(first_token_timeout=45)},
+    ],
+)
+async def test_a_stated_timeout_replaces_the_half_time_rule(chat, options):
+    chat.provider.script(replies.text("slow", latency=40), faults.timeout(), "Hello")
+    client = chat.wrap(fallbacks=[Fallback(model="b")], **options)
+    assert [(await chat.record(client, True)).target for _ in range(2)] == [0, 1]
+    assert chat.gaps == [40, pytest.approx(45)]
+
+
+@pytest.mark.parametrize("other", [replies.text("Hello", latency=40), faults.connection(), faults.timeout()])
+async def test_a_run_of_slow_but_healthy_answers_loses_one_call_at_most(chat, other):
+    chat.provider.always(by_model(m=[replies.text("Hello", latency=40)], b=[other]))
+    client = chat.wrap(retry=Retry(deadline=60), fallbacks=[Fallback(model="b")])
+    assert [(await chat.record(client)).text for _ in range(20)][1:] == ["Hello"] * 19
+
+
+async def test_a_middlewares_change_of_model_is_kept(chat):
+    async def cheaper(call, next):
+        return await next(call.with_body(model="cheap"))
+
+    chat.provider.script(faults.auth(), "Hello")
+    await chat.ask(chat.wrap(middleware=[cheaper], fallbacks=[Fallback(elsewhere(chat))]))
+    assert [each.model for each in chat.provider.requests] == ["cheap", "cheap"]

@@ -139,3 +139,11 @@ async def test_rate_limits_cost_no_budget_and_none_removes_it(provider, spans, b
     provider.always(fault.replace(latency=0.05))
     await scenario(sdk, sdk.wrap(retry=Retry(max_attempts=4, budget=budget), breaker=None, pace=None), 60, 60)
     assert len(provider.requests) == 240
+
+
+async def test_an_empty_budget_delays_retries_and_loses_no_call(tasks):
+    tasks.provider.always(
+        lambda request: (faults.overloaded() if 1 <= request.at < 9 else replies.text("Hello")).replace(latency=0.2)
+    )
+    results = await scenario(tasks, tasks.wrap(retry=Retry(budget=5), breaker=None), 300, 30)
+    assert [heard for _, heard in results] == ["Hello"] * 300

@@ -1,5 +1,8 @@
-"""A scripted provider's rate limit: a token bucket for each account, with OpenAI's headers."""
+"""A token bucket for each account, with OpenAI's headers, and batches of calls to meet it."""
 
+import asyncio
+
+from tryspan import Retry
 from tryspan.testing import faults, replies
 
 
@@ -27,3 +30,18 @@ class Limited:
         }
         step = replies.text("Hello", latency=self.latency) if allowed else faults.rate_limited((1 - level) / self.rate)
         return step.replace(headers=headers if self.stated else {}, latency=step.latency or 0.01)
+
+
+async def batch(sdk, calls, at_once, client=None, **options):
+    """The records of the calls."""
+    room, client = asyncio.Semaphore(at_once), client or sdk.wrap(**{"retry": Retry(max_attempts=4), **options})
+
+    async def one(number):
+        async with room:
+            return await sdk.record(client, user=str(number))
+
+    return await asyncio.gather(*map(one, range(calls)))
+
+
+def right(records):
+    return sum(record.text == "Hello" for record in records)

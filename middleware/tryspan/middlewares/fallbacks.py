@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, InitVar, dataclass, field
+from functools import partial
 from math import inf
 from typing import Any
 
 from ..core.call import Call, Reply
+from ..core.clock import Clock
 from ..core.credentials import Credential, pool_of, without_keys
 from ..core.layer import Layer, Next
 from ..core.limits import Limits
 from ..core.options import check_type
-from ..core.values import KEY_FAULTS, TRANSIENT, Category, Failure, StopReason
+from ..core.values import KEY_FAULTS, TRANSIENT, Category, StopReason
 
 _SLOW_SECONDS = 600.0
+_EARLY_SECONDS = 0.01  # a timer may fire this much too soon
 
 
 @dataclass(frozen=True)
@@ -66,30 +69,14 @@ class Fallbacks(Layer):
         ahead = self._open_to(call)
         if not ahead:
             return await next(call)
-        postponed: list[Call] = []
-        cut_short: list[_HalfTime] = []
-        current = call
-        while True:
-            reply = await _try(current, next, cut_short) if ahead or postponed else await next(current)
-            if reply.failure is None or call.journal.over:
-                return reply
-            if reply.advice.for_now:
-                postponed.append(current)
-            if reply.advice.stop is StopReason.UNSAFE_TO_REPEAT:
-                return reply
-            if current is call or reply.failure.category is Category.CONTEXT_LENGTH or not postponed:
-                ahead = [(index, each) for index, each in ahead if _takes(each, reply.failure)]
-            if not ahead or call.time_left() <= 0:
-                break
-            current = await self._moved(call, *ahead.pop(0))
-        # Adding a fallback must not fail a call, so the targets that made way for one have the rest of their turn.
-        for current in postponed:
-            if reply.failure is None or call.time_left() <= 0:
-                break
-            reply = await next(current)
-        for half_time in cut_short if reply.failure else ():
-            half_time.slow_until = call.clock.now() + _SLOW_SECONDS
-        return reply
+        turns = _Turns(next)
+        reply = await turns.give(call, is_last=False)
+        # The first target's failure alone decides who may take the call: one fallback must not keep it from another.
+        ahead = [(index, each) for index, each in ahead if _takes(each, reply)]
+        while ahead and _may_go_on(call, reply):
+            moved = await self._moved(call, *ahead.pop(0))
+            reply = await turns.give(moved, is_last=not ahead)
+        return await turns.finish(reply)
 
     def _open_to(self, call: Call) -> list[tuple[int, Fallback]]:
         dialect, body = call.dialect, call.request.body
@@ -117,27 +104,52 @@ class Fallbacks(Layer):
         )
 
 
-async def _try(call: Call, next: Next, cut_short: list[_HalfTime]) -> Reply:
-    """One target's turn, while there is another to go to."""
-    if call.deadline == inf:
-        return await next(call.replace(has_fallback=True))
-    half_time, halfway = _HalfTime.of(call), call.clock.now() + call.time_left() / 2
-    answer_by = half_time.answer_by(call)
-    reply = await next(call.replace(has_fallback=True, answer_by=answer_by))
-    now = call.clock.now()
-    if now < halfway - 0.01 or call.silence_is_bounded:
-        return reply
-    if answer_by < call.answer_by:
-        cut_short.append(half_time)
-    else:  # it had all the time: slow if it answered, and hung if not
-        half_time.slow_until = -inf if reply.failure else now + _SLOW_SECONDS
-    return reply
+def _may_go_on(call: Call, reply: Reply) -> bool:
+    if reply.failure is None or call.journal.over:
+        return False
+    return reply.advice.stop is not StopReason.UNSAFE_TO_REPEAT and call.time_left() > 0
 
 
-def _takes(fallback: Fallback, failure: Failure) -> bool:
-    if failure.category is Category.CONTEXT_LENGTH:
+def _takes(fallback: Fallback, reply: Reply) -> bool:
+    category = reply.failure and reply.failure.category
+    if category is Category.CONTEXT_LENGTH:
         return fallback.on_context_length
-    return failure.category in TRANSIENT or failure.category in KEY_FAULTS or failure.category is Category.NOT_FOUND
+    return category in TRANSIENT or category in KEY_FAULTS or category is Category.NOT_FOUND
+
+
+class _Turns:
+    """One call's turns at its targets. Adding a fallback must not fail it, so a target that made way is returned to."""
+
+    def __init__(self, next: Next) -> None:
+        self._next = next
+        self._made_way: list[Call] = []
+        self._cut_short: list[_HalfTime] = []
+        self._is_awaited = False
+        """A target made way before its share of the time was up, so the last must leave some for it."""
+
+    async def give(self, call: Call, *, is_last: bool) -> Reply:
+        if is_last and not self._is_awaited:
+            return await self._next(call)
+        if call.deadline == inf or call.silence_is_bounded:
+            reply, was_cut_short = await self._next(call.replace(has_fallback=True)), False
+        else:
+            half_time = _HalfTime.of(call)
+            reply, was_cut_short = await half_time.run(call.replace(has_fallback=True), self._next)
+            if was_cut_short:
+                self._cut_short.append(half_time)
+        if reply.advice.for_now:
+            self._made_way.append(call)
+            self._is_awaited |= not was_cut_short
+        return reply
+
+    async def finish(self, reply: Reply) -> Reply:
+        for call in self._made_way:
+            if _may_go_on(call, reply):
+                reply = await self._next(call)
+        if reply.failure:
+            for half_time in self._cut_short:
+                half_time.take_for_slow()
+        return reply
 
 
 class _HalfTime:
@@ -146,12 +158,27 @@ class _HalfTime:
     If that only loses the call, the target is taken for slow and not hung, and has all the time for a while.
     """
 
-    slow_until = -inf
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._slow_until = clock, -inf
 
     @staticmethod
     def of(call: Call) -> _HalfTime:
-        return call.store.local((_HalfTime, call.target.origin, call.endpoint, call.stream), _HalfTime)
+        name = (_HalfTime, call.target.origin, call.endpoint, call.stream)
+        return call.store.local(name, partial(_HalfTime, call.clock))
 
-    def answer_by(self, call: Call) -> float:
-        now = call.clock.now()
-        return call.answer_by if call.silence_is_bounded or now < self.slow_until else now + call.time_left() / 2
+    def take_for_slow(self) -> None:
+        self._slow_until = self._clock.now() + _SLOW_SECONDS
+
+    async def run(self, call: Call, next: Next) -> tuple[Reply, bool]:
+        """The reply, and whether the rule cut the target short."""
+        now = self._clock.now()
+        halfway, is_slow = now + call.time_left() / 2, now < self._slow_until
+        reply = await next(call if is_slow else call.replace(answer_by=halfway))
+        if self._clock.now() < halfway - _EARLY_SECONDS:
+            return reply, False
+        if reply.failure is None:
+            if is_slow:
+                self.take_for_slow()
+        elif is_slow and reply.failure.category is Category.TIMEOUT:
+            self._slow_until = -inf  # it had all the time, so it is hung after all
+        return reply, reply.failure is not None and not is_slow

@@ -42,7 +42,8 @@ async def _with_pool(call: Call, next: Next, keys: tuple[Credential, ...]) -> Re
     key = await call.ask(pool.choose)
     if key is None:
         return call.held_back(_ALL_REFUSED)
-    reply = await next(call.replace(credential=key, usable_keys=pool.usable))
+    # A request that is pinned queues for its own key, so that it holds up none that another key could serve.
+    reply = await next(call.replace(credential=key, usable_keys=None if is_pinned else pool.usable))
     attempt, failure = reply.attempt, reply.failure
     if attempt is None or (used := attempt.call.credential) is None or not pool.note(used, failure):
         return reply

@@ -30,6 +30,8 @@ class Tried:
     """The position of the key that it used last."""
     moves_on: bool = False
     free_moves: int = 0
+    first_good: int = 0
+    """No key before this position is any use to it."""
     free_at: dict[str, float] = field(default_factory=dict)
     """For each key that it has used, when that may be used again, by the call's clock."""
     refused: dict[str, Category] = field(default_factory=dict)
@@ -114,7 +116,7 @@ class KeyPool:
                 break
         if choices:
             return Advice(*min(choices))
-        if failure.category is Category.PERMISSION and len(tried.refused) > 1:
+        if failure.category is Category.PERMISSION:
             # No key may make this request, which says more about the request than about them.
             self._lift(table, Category.PERMISSION, tuple(each for each in self._keys if each.id in tried.refused))
         return None
@@ -128,14 +130,22 @@ class KeyPool:
 
     def _good(self, table: Table, start: int) -> Iterator[Credential]:
         """The keys with no fault. A request that names what an account holds has one only, whatever its rate limit."""
-        refused = self._tried.refused
-        keys = self._in_turn(0 if self._is_pinned else start)
-        good = (key for key in keys if key.id not in refused and not self._fault_left(table, key))
+        tried = self._tried
+
+        def is_good(key: Credential) -> bool:
+            return key.id not in tried.refused and not self._fault_left(table, key)
+
         if not self._is_pinned:
-            return good
-        first = next(good, None)
-        owned = (key for key in good if key.id == self._owner) if first and self._owner not in (None, first.id) else ()
-        return iter([next(iter(owned), first)] if first else [])
+            return filter(is_good, self._in_turn(start))
+        if self._owner and self._owner not in tried.refused:
+            owner = next((key for key in self._in_turn(0) if key.id == self._owner), None)
+            if owner and is_good(owner):
+                return iter([owner])
+        first = next(filter(is_good, self._in_turn(tried.first_good)), None)
+        if first is None:
+            return iter(())
+        tried.first_good = self._positions[first.id]
+        return iter([first])
 
     def _lift(self, table: Table, fault: str, keys: tuple[Credential, ...]) -> None:
         for key in keys:

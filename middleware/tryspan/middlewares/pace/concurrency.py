@@ -11,22 +11,30 @@ from ...core.line import Line
 
 class ConcurrencyLimit:
     def __init__(self, size: int) -> None:
-        self._places = threading.Semaphore(size)
+        self._free = size
+        self._lock = threading.RLock()  # the garbage collector may free a place while this thread is inside
         self._line = Line()
 
     async def acquire(self, call: Call, until: float) -> bool:
         """Whether a place came free before `until`."""
-        if not self._line.length and self._places.acquire(blocking=False):
+        if not self._line.length and self._take():
             return True
         for attempt in call.journal.attempts:
             if attempt.with_middleware and attempt.ended is None:
                 await attempt.abandon()  # or the call could wait for a place that it holds itself
 
         async def try_turn() -> float:
-            return 0.0 if self._places.acquire(blocking=False) else inf
+            return 0.0 if self._take() else inf
 
         return await self._line.wait(call, try_turn, until)
 
     def release(self, *_: object) -> None:
-        self._places.release()
+        with self._lock:
+            self._free += 1
         self._line.wake()
+
+    def _take(self) -> bool:
+        with self._lock:
+            is_free = self._free > 0
+            self._free -= is_free
+            return is_free

@@ -118,8 +118,11 @@ class Rate(NamedTuple):
         rate, number, sent_at = self, refusal.number, now - refusal.seconds
         is_later = sent_at >= rate.heard_at
         is_sparse = 2 * (rate.refusals + 1) < number - rate.first + 1
-        if not rate.refusals or (number > rate.last + (1 if rate.is_limit else 2) and (is_later or is_sparse)):
-            if rate.refusals and not rate.is_limit and is_later:  # that run was chance
+        is_apart = number > rate.last + (1 if rate.is_limit else 2) and (is_later or is_sparse)
+        # Refusals scattered over a burst must not hide the unbroken run that follows it.
+        follows_burst = is_sparse and not rate.is_limit and number > rate.last and sent_at > rate.began
+        if not rate.refusals or is_apart or follows_burst:
+            if rate.refusals and is_apart and is_later and not rate.is_limit:  # that run was chance
                 rate = rate._replace(gap=rate.gap / 2, run_needed=min(rate.run_needed + 2, _MOST_RUN))
             rate = rate._replace(first=number, last=number, refusals=0, began=now, is_limit=False)
         return rate._replace(

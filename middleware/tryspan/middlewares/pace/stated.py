@@ -1,17 +1,22 @@
-"""The rates that a user states: a token bucket for requests and one for tokens, for each key and model."""
+"""The rates that a user states: a token bucket for requests and one for tokens, for each key and model.
+
+A bucket spreads the requests evenly, but lets a large one overdraw it. So the last minute's tokens are counted too.
+"""
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 from ...core.call import Call
 from ...core.limits import Limits
-from ...core.store import Table
+from ...core.store import TICK, Table
 
 _MEMORY_SECONDS = 600.0
 _UNSEEN_OUTPUT_TOKENS = 1000
 _MEDIA_TOKENS = 1000
 _FADING = 0.9
+_MEDIA = re.compile(r"data:[\w/+.-]+;base64,|[\w+/-]{256}", re.ASCII)
 
 
 class Allowance(NamedTuple):
@@ -33,7 +38,7 @@ class StatedRates:
         self._token_rate = (limits.tokens_per_minute or 0) / 60
         self._prompt = estimate_tokens(call.request.body) if self._token_rate else 0.0
         self._most_output = _output_limit(call) if self._token_rate else None
-        self._charged = 0.0
+        self._charged = self._charged_at = 0.0
 
     def wait(self, table: Table, key_id: str, requests_ahead: float = 0) -> float:
         used, wait = self._used(table, key_id), 0.0
@@ -43,11 +48,19 @@ class StatedRates:
         ):
             if rate:
                 wait = max(wait, (owed + ahead - max(rate * self._burst - cost, 0)) / rate)
+        if self._token_rate:
+            minute = self._minute(table, key_id)
+            excess = sum(tokens for _, tokens in minute) + self._cost(used) - self._token_rate * (60 + self._burst)
+            for at, tokens in minute:
+                if excess <= TICK:
+                    break
+                wait, excess = max(wait, at + 60 - table.now), excess - tokens
         return wait
 
     def charge(self, table: Table, key_id: str) -> None:
         used = self._used(table, key_id)
-        self._charged = self._cost(used)
+        self._charged, self._charged_at = self._cost(used), table.now
+        self._count(table, key_id, self._charged)
         requests = used.requests + bool(self._request_rate)
         self._save(table, key_id, used._replace(requests=requests, tokens=used.tokens + self._charged))
 
@@ -55,7 +68,21 @@ class StatedRates:
         """Replace the estimate by what the request really took."""
         used = self._used(table, key_id)
         surplus = max(tokens - self._prompt, used.surplus * _FADING, 0.0) if tokens else used.surplus
-        self._save(table, key_id, used._replace(tokens=max(used.tokens + tokens - self._charged, 0.0), surplus=surplus))
+        owed = min(max(used.tokens + tokens - self._charged, 0.0), self._token_rate * 60)
+        self._save(table, key_id, used._replace(tokens=owed, surplus=surplus))
+        self._count(table, key_id, tokens - self._charged)
+
+    def _minute(self, table: Table, key_id: str) -> list[tuple[float, float]]:
+        """For each second of the last minute: when its last request went, and the tokens of them all."""
+        seconds = table.get(f"minute {key_id} {self._model}", ())
+        return [(at, tokens) for at, tokens in seconds if at + 60 > table.now + TICK]
+
+    def _count(self, table: Table, key_id: str, tokens: float) -> None:
+        if self._token_rate:
+            seconds = {int(at): (at, count) for at, count in self._minute(table, key_id)}
+            at, count = seconds.get(int(self._charged_at), (0.0, 0.0))
+            seconds[int(self._charged_at)] = max(at, self._charged_at), count + tokens
+            table.put(f"minute {key_id} {self._model}", sorted(seconds.values()), 60)
 
     def _cost(self, used: Allowance) -> float:
         if not self._token_rate:
@@ -75,7 +102,7 @@ class StatedRates:
 
 
 def estimate_tokens(body: Any) -> float:
-    """On the high side for any script: four ASCII characters to a token, and two bytes of any others."""
+    """On the high side for any script: three ASCII characters to a token, and for others one less than their bytes."""
     tokens, todo = 0.0, [body]
     while todo:
         value = todo.pop()
@@ -86,11 +113,12 @@ def estimate_tokens(body: Any) -> float:
             todo += value
         elif type(value) is not str:
             tokens += 1
-        elif not value.isascii():
-            plain = len(value.encode("ascii", "ignore"))
-            tokens += plain / 4 + (len(value.encode(errors="replace")) - plain) / 2
-        else:  # media in base64 has no spaces, and costs far less than its length
-            tokens += len(value) / 4 if " " in value else min(len(value) / 4, _MEDIA_TOKENS)
+        elif _MEDIA.match(value):  # base64 costs far less than its length
+            tokens += min(len(value) / 3, _MEDIA_TOKENS)
+        elif value.isascii():
+            tokens += len(value) / 3
+        else:
+            tokens += len(value.encode("ascii", "ignore")) / 3 + len(value.encode(errors="replace")) - len(value)
     return tokens
 
 

@@ -1,5 +1,3 @@
-"""Pacing, the breaker and hedging, with many tasks on the fake clock."""
-
 import asyncio
 import os
 import random
@@ -8,35 +6,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import openai
 import pytest
-from support.limited import Limited
-from support.sdks import KEYS, MESSAGES, Sdk, close
+from support.limited import Limited, batch, right
+from support.sdks import KEYS, MESSAGES, Sdk, close, done
 
 import tryspan
-from tryspan import Breaker, Fallback, Hedge, Pace, Retry
+from tryspan import Breaker, Fallback, Pace, Retry
 from tryspan.core.store import MAX_ENTRIES, Table
 from tryspan.testing import faults, replies
-
-
-@pytest.fixture
-def tasks(provider, spans):
-    return Sdk("chat", False, provider, spans)
-
-
-async def batch(sdk, calls, at_once, client=None, **options):
-    """The records of the calls, with the time at which each ended."""
-    room, client = asyncio.Semaphore(at_once), client or sdk.wrap(**{"retry": Retry(max_attempts=4), **options})
-
-    async def one(number):
-        async with room:
-            return await sdk.record(client, user=str(number))
-
-    return await asyncio.gather(*map(one, range(calls)))
-
-
-def right(records):
-    return sum(record.text == "Hello" for record in records)
 
 
 @pytest.mark.parametrize(("rate", "burst", "stated"), [(20, 10, None), (20, 10, 10), (1, 60, None), (5, 5, 5)])
@@ -53,21 +30,6 @@ async def test_keys_of_one_account_lose_no_call_and_no_time(tasks):
     assert right(await batch(tasks, 200, 10, keys=KEYS)) == 200
     assert limited.refused <= 120
     assert tasks.provider.clock.elapsed <= 1.25 * 190 / 20
-
-
-@pytest.mark.parametrize("answer_seconds", [0.1, 9])
-async def test_errors_that_bunch_before_or_after_the_answers_do_not_open_the_breaker(tasks, answer_seconds):
-    def answer(request):
-        number = len(tasks.provider.requests)
-        fails = number % 5 == 1 and number < 300
-        return (
-            faults.overloaded().replace(latency=1 - number / 1000)
-            if fails
-            else replies.text("Hello", latency=answer_seconds)
-        )
-
-    tasks.provider.always(answer)
-    assert right(await batch(tasks, 300, 300, retry=Retry(max_attempts=2, initial_backoff=0.1))) == 300
 
 
 async def test_stated_limits_hold_in_order_of_arrival_and_within_the_deadline(tasks):
@@ -145,57 +107,6 @@ def test_the_cap_holds_under_threads(provider):
     assert most == [True] * 120
 
 
-@pytest.mark.parametrize("fallbacks", [[], [Fallback(model="well")]])
-async def test_the_breaker_stops_requests_to_a_dead_target(tasks, fallbacks):
-    tasks.provider.always(
-        lambda request: "Hello" if request.model == "well" else faults.overloaded().replace(latency=0.05)
-    )
-    records = await batch(tasks, 300, 100, fallbacks=fallbacks)
-    assert sum(request.model == "m" for request in tasks.provider.requests) <= (150 if fallbacks else 450)
-    assert right(records) == (300 if fallbacks else 0)
-
-
-async def test_calls_that_are_backing_off_outlast_a_blip(tasks):
-    tasks.provider.always(lambda request: faults.overloaded().replace(latency=0.05) if request.at < 1 else "Hello")
-    assert right(await batch(tasks, 50, 50)) == 50
-
-
-@pytest.mark.parametrize(("at_once", "outage"), [(50, 20), (10, 20)])
-async def test_a_batch_with_a_deadline_outlasts_an_outage(tasks, at_once, outage):
-    def down(request):
-        return 1 <= request.at < 1 + outage
-
-    tasks.provider.always(
-        lambda request: (faults.overloaded() if down(request) else replies.text("Hello")).replace(latency=0.3)
-    )
-    assert (
-        right(await batch(tasks, 300, at_once, retry=Retry(max_attempts=4 if at_once > 10 else 6, deadline=600))) == 300
-    )
-    assert sum(map(down, tasks.provider.requests)) <= 150
-    assert min(each.at for each in tasks.provider.requests if each.at >= 1 + outage) <= 1.15 * outage + 1
-
-
-@pytest.mark.parametrize("fallbacks", [[], [Fallback(model="b")]])
-async def test_a_callers_own_deadline_does_not_open_the_breaker(chat, fallbacks):
-    chat.provider.always(replies.text("Hello", latency=5))
-    client = chat.wrap(breaker=Breaker(failures=2), fallbacks=fallbacks)
-    for _ in range(3):
-        with tryspan.operation(deadline=1, clock=chat.provider.clock), pytest.raises(openai.APITimeoutError):
-            await chat.ask(client)
-    assert (await chat.record(client)).model == "m"
-
-
-async def test_closing_operations_does_not_open_the_breaker(tasks):
-    tasks.provider.script(*[replies.text("Hello", interval=5)] * 3, "Hello")
-    client, operation = tasks.wrap(breaker=Breaker(failures=2)), tryspan.operation()
-    reading = asyncio.gather(*(tasks.ask(operation.bind(client), True) for _ in range(3)), return_exceptions=True)
-    while tasks.provider.open_replies < 3:
-        await asyncio.sleep(0)
-    operation.close()
-    assert all(isinstance(each, tryspan.Error) for each in await reading)
-    assert await tasks.ask(client) == "Hello"
-
-
 async def test_a_fixed_window_does_not_stall_a_burst(tasks):
     used = Counter()
 
@@ -244,64 +155,6 @@ async def test_queued_calls_hear_of_a_bench_or_an_open_breaker(tasks, pace, trou
     assert sum(map(meets_trouble, tasks.provider.requests)) <= 15
 
 
-@pytest.mark.parametrize("stream", [False, True])
-async def test_the_loser_of_a_hedge_is_closed_and_recorded(provider, spans, stream):
-    sdk = Sdk("responses", False, provider, spans)
-    provider.script(faults.stalled_stream(), replies.text("Hello", latency=1))
-    record = await sdk.record(sdk.wrap(hedge=Hedge(after=2)), stream)
-    assert (record.text, record.request_id, round(provider.clock.elapsed), provider.open_replies) == (
-        "Hello",
-        "req_2",
-        3,
-        0,
-    )
-    assert [(each.state, each.attributes.get("tryspan.hedge")) for each in spans.calls[0].attempts] == [
-        ("cancelled", None),
-        ("completed", True),
-    ]
-
-
-async def test_the_first_request_can_still_win_and_a_failed_hedge_costs_nothing(tasks):
-    tasks.provider.script(replies.text("first", latency=5), faults.invalid_request())
-    record = await tasks.record(tasks.wrap(hedge=Hedge(after=1)), True)
-    assert (record.text, record.request_id, [each.state for each in record.attempts]) == (
-        "first",
-        "req_1",
-        ["completed", "failed"],
-    )
-
-
-async def test_the_real_clock_waits_for_a_task_no_longer_than_it_takes_or_is_allowed():
-    clock, go = tryspan.Clock(), asyncio.Event()
-    task = asyncio.ensure_future(go.wait())
-    await clock.pause_until_done(task, 0.001)
-    assert not task.done()
-    go.set()
-    async with asyncio.timeout(30):
-        await clock.pause_until_done(task, 3600)
-    assert task.result() is True
-
-
-@pytest.mark.parametrize("stalls", [0.04, 0.5])
-async def test_hedges_cut_the_tail_within_their_share(tasks, stalls):
-    chance = random.Random(3)
-    tasks.provider.always(lambda _: replies.text("Hello", latency=3 if chance.random() < stalls else 0.05))
-    records = await batch(tasks, 400, 20, hedge=Hedge())
-    assert right(records) == 400 and len(tasks.provider.requests) <= 441
-    assert stalls > 0.1 or sum(max(each.duration for each in record.attempts) > 0.5 for record in records) <= 3
-
-
-async def test_what_is_never_hedged(provider, spans):
-    sdk = Sdk("responses", False, provider, spans)
-    provider.always(replies.text("Hello", latency=9))
-    client = sdk.wrap(hedge=Hedge(after=1, share=1))
-    await sdk.ask(client, conversation="c")
-    await sdk.ask(client.with_options(max_retries=0))
-    assert len(provider.requests) == 2
-    with pytest.raises(TypeError, match="async client"):
-        tryspan.wrap(provider.openai(), hedge=Hedge())
-
-
 def test_state_is_bounded():
     table = Table()
     for number in range(MAX_ENTRIES + 9):
@@ -327,3 +180,131 @@ def test_a_forked_child_inherits_no_held_lock_or_place(provider):
                 os._exit(1)
         store.reset_after_fork()
     assert os.waitpid(child, 0)[1] == 0
+
+
+async def say(sdk, client, text, **fields):
+    return await done(client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}], **fields))
+
+
+def busiest_minute(requests, cost=lambda _: 1):
+    return max(sum(cost(each) for each in requests if 0 <= each.at - first.at < 60 - 1e-3) for first in requests)
+
+
+@pytest.mark.parametrize("stated", [None, 0], ids=["headers", "no headers"])
+async def test_a_limit_is_learned_with_or_without_headers(tasks, stated):
+    tasks.provider.always(limited := Limited(5, 5, stated=stated))
+    assert right(await batch(tasks, 200, 50, tasks.wrap())) == 200
+    assert limited.refused <= 100 and tasks.provider.clock.elapsed <= 1.3 * 195 / 5
+
+
+@pytest.mark.parametrize("retry_after", [None, 1])
+async def test_an_endless_429_ends_every_call(tasks, retry_after):
+    tasks.provider.always(faults.rate_limited(retry_after).replace(latency=0.05))
+    records = await batch(tasks, 60, 20, tasks.wrap())
+    assert {each.category for each in records} == {"rate_limited"}
+    assert len(tasks.provider.requests) <= 180 and tasks.provider.clock.elapsed < 180
+
+
+async def test_the_size_of_a_prompt_delays_nothing_by_itself(chat):
+    values = {"limit": "1000", "remaining": "990", "reset": "1s"}
+    headers = {f"x-ratelimit-{name}-tokens": value for name, value in values.items()}
+    chat.provider.always(replies.text("Hello", usage=(50_000, 1), headers=headers))
+    client = chat.wrap()
+    for _ in range(5):
+        await say(chat, client, "a cached prompt " * 10_000)
+    assert chat.provider.clock.elapsed == 0
+
+
+@pytest.mark.parametrize(("pace", "most"), [(Pace(), 0), (Pace(tokens_per_minute=1000), 60)])
+async def test_an_oversize_prompt_does_not_stall_the_next_call(chat, pace, most):
+    chat.provider.script(replies.text("Hello", usage=(16_000, 1)), "Hello")
+    client = chat.wrap(pace=pace)
+    await say(chat, client, "word " * 16_000)
+    await chat.ask(client)
+    assert chat.gaps[0] <= most + 1e-6
+
+
+async def test_the_queue_serves_first_the_calls_that_can_still_be_answered(tasks):
+    tasks.provider.always("Hello")
+    client = tasks.wrap(pace=Pace(requests_per_minute=6))
+    await tasks.ask(client, user="first")
+    hurried = client.with_options(timeout=5)
+    await asyncio.gather(tasks.ask(hurried, user="late"), tasks.ask(client, user="in time"))
+    assert [each["user"] for each in tasks.provider.requests] == ["first", "in time", "late"]
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt", "output"),
+    [
+        ("請把這段話翻譯成英文" * 60, 900, 10),
+        ("Переведи этот текст " * 60, 600, 10),
+        ("🧑🌊🦩" * 100, 900, 10),
+        ("if (a[i] != b[j]) { x++; }\n" * 100, 900, 10),
+        ('{"a":[1,2],"b":"c"},' * 400, 2500, 10),
+        ("Write a story", 10, 2500),
+    ],
+    ids=["chinese", "cyrillic", "emoji", "code", "no spaces", "long output"],
+)
+@pytest.mark.parametrize("latency", [0.1, 45])
+async def test_a_stated_token_limit_holds_in_every_minute(tasks, text, prompt, output, latency):
+    tasks.provider.always(replies.text("Hello", usage=(prompt, output), latency=latency))
+    client = tasks.wrap(pace=Pace(tokens_per_minute=6000))
+    await asyncio.gather(*(say(tasks, client, text, max_tokens=output) for _ in range(16)))
+    assert 3000 <= busiest_minute(tasks.provider.requests, lambda _: prompt + output) <= 6100
+
+
+async def test_a_large_prompt_after_many_small_ones_keeps_to_a_stated_limit(chat):
+    def tokens(request):
+        return len(request["messages"][0]["content"]) // 4
+
+    chat.provider.always(lambda request: replies.text("Hello", usage=(tokens(request), 0)))
+    client = chat.wrap(pace=Pace(tokens_per_minute=6000))
+    for words in [*[300] * 20, 4000, *[300] * 5]:
+        await say(chat, client, "abc " * words)
+    assert busiest_minute(chat.provider.requests, tokens) <= 6100
+
+
+async def test_a_stated_request_limit_holds_for_each_key_with_retries_counted(tasks):
+    chance = random.Random(1)
+    tasks.provider.always(lambda _: faults.server_error() if chance.random() < 0.1 else "Hello")
+    assert right(await batch(tasks, 150, 150, keys=KEYS[:3], pace=Pace(requests_per_minute=30, burst=10))) == 150
+    for key in KEYS[:3]:
+        assert 30 <= busiest_minute([each for each in tasks.provider.requests if each.key == key]) <= 35
+
+
+async def test_a_fallback_keeps_its_own_stated_limit(tasks):
+    tasks.provider.always(lambda request: "Hello" if request.model == "b" else faults.not_found())
+    assert right(await batch(tasks, 30, 30, fallbacks=[Fallback(model="b", pace=Pace(requests_per_minute=10))])) == 30
+    assert busiest_minute([each for each in tasks.provider.requests if each.model == "b"]) == 10
+
+
+async def test_a_call_that_must_wait_for_one_key_holds_up_none_that_another_could_serve(provider, spans):
+    sdk = Sdk("responses", False, provider, spans)
+    provider.always("Hello")
+    client = sdk.wrap(keys=KEYS[:2], pace=Pace(requests_per_minute=1))
+    await sdk.ask(client)
+    await asyncio.gather(sdk.ask(client, previous_response_id="resp_1"), sdk.ask(client))
+    assert (sdk.keys_used, sdk.gaps) == ([0, 1, 0], [0, pytest.approx(60)])
+
+
+@pytest.mark.parametrize("pace", [Pace(), Pace(max_concurrent=2), Pace(requests_per_minute=30_000, burst=0)])
+def test_real_threads_all_get_through_the_queues(provider, pace):
+    steps = [*["Hello"] * 5, *[faults.rate_limited(0.01)] * 5, *["Hello"] * 5, *[faults.overloaded()] * 6]
+    provider.script(*steps)
+    provider.always("Hello")
+    client = tryspan.wrap(
+        provider.openai(), pace=pace, retry=Retry(max_attempts=12, initial_backoff=0.001, deadline=20)
+    )
+    with ThreadPoolExecutor(12) as pool:
+        answers = pool.map(lambda _: client.chat.completions.create(model="m", messages=MESSAGES), range(48))
+        assert [each.choices[0].message.content for each in answers] == ["Hello"] * 48
+
+
+async def test_a_silent_limit_is_found_after_a_burst_that_it_refused_here_and_there(tasks):
+    def window(request):
+        number = len(tasks.provider.requests)
+        is_refused = request.at < 60 and (number > 200 or number % 4 == 0)
+        return faults.rate_limited().replace(latency=0.06) if is_refused else replies.text("Hello", latency=2)
+
+    tasks.provider.always(window)
+    assert right(await batch(tasks, 200, 200, tasks.wrap())) >= 195
