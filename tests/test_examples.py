@@ -31,6 +31,9 @@ def run(monkeypatch, name, *arguments):
         ("agent.py", r"(?s)refund ran.*\[completed: main/gpt-4o-mini, 2 attempt.*Order 42 is refunded"),
         ("batch_job.py", r"^50 of 50 done"),
         ("own_middleware.py", r"completed with 3 output tokens\nsent a cap of 200"),
+        ("own_retry.py", r"1 auth key_\w+\n2 overloaded (key_\w+)\n3 completed \1"),
+        ("cache.py", r"once. 1 request.*\nOnly asked once. 0 request"),
+        ("signer.py", r"^valid\nvalid\n$"),
     ],
 )
 def test_an_example_prints(monkeypatch, capsys, name, printed):

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import Span, Tracer
 from support.sdks import KEYS
 
 import tryspan
-from tryspan import Chain, Classify, Keys, Retry, StreamGuard, Tracing
+from tryspan import Breaker, Chain, Classify, Fallback, Fallbacks, Hedge, Keys, Pace, Retry, StreamGuard, Tracing
 from tryspan.testing import ScriptedTransport, call_to, faults
 
 URL = "https://api.openai.com/v1/chat/completions"
@@ -68,19 +68,25 @@ def test_an_order_that_cannot_work_is_refused(layers):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_every_subset_of_the_middlewares_works(spans, stream):
-    layers = [Tracing(tracer_provider=spans.provider), Retry(), Keys(KEYS), StreamGuard(), Classify()]
-    for wanted in itertools.product([False, True], repeat=5):
-        subset = list(itertools.compress(layers, wanted))
-        reply = run(subset, *[faults.connection()] * wanted[1], "Hello", stream=stream)
+async def test_every_subset_of_the_middlewares_works(spans, stream, sync):
+    resending = [Fallbacks([Fallback(model="other")]), Retry()]
+    layers = [Tracing(tracer_provider=spans.provider), *resending, Hedge(after=5), Breaker(), Keys(KEYS)]
+    layers += [Pace(max_concurrent=1), StreamGuard(), Classify()]
+    for wanted in itertools.product([False, True], repeat=len(layers)):
+        resends = wanted[1] or wanted[2]
+        transport = ScriptedTransport(*[faults.connection()] * resends, "Hello", faults.invalid_request())
+        chain = Chain(itertools.compress(layers, wanted), transport, clock=transport.clock)
+        call = call_to(URL, {"model": "m", "stream": stream}).replace(blocking=sync, deadline=60)
+        reply = await chain.run(call)
         content = reply.content
-        while reply.body and (data := tryspan.drive(reply.body.read())):
+        while reply.body and (data := await reply.body.read()):
             content += data
         assert b"Hello" in content
-        assert (tryspan.record(reply).state, len(tryspan.record(reply).attempts)) == ("completed", 1 + wanted[1])
-        with pytest.raises(tryspan.Error):
-            run(subset, faults.invalid_request(), stream=stream)
-    assert len(spans.calls) == 32
+        assert (tryspan.record(reply).state, len(tryspan.record(reply).attempts)) == ("completed", 1 + resends)
+        with pytest.raises(tryspan.PermanentError):
+            await chain.run(call)
+        assert transport.open_replies == 0
+    assert len(spans.calls) == 2 ** len(layers)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import inspect
 import io
-from contextlib import suppress
 from unittest import mock
 
 import openai
@@ -116,7 +115,9 @@ def test_the_marker_of_another_sdk_is_refused_and_a_file_is_read(provider, spans
     with pytest.raises(TypeError, match="NotGiven"):
         tryspan.wrap(provider.openai()).chat.completions.create(**ASK, temperature=claude.module.NOT_GIVEN)
     provider.always(replies.http(json={}))
-    for client in (claude.bare(), claude.wrap()):
-        with suppress(TypeError):  # early releases read no files
-            client.post("/own", cast_to=object, body={"type": "base64", "data": io.BytesIO(b"x")})
-    assert [each.content for each in provider.requests] in ([], [b'{"type":"base64","data":"eA=="}'] * 2)
+    try:
+        claude.bare().post("/own", cast_to=object, body={"type": "base64", "data": io.BytesIO(b"x")})
+    except TypeError:
+        pytest.skip("this release of the SDK reads no files")
+    claude.wrap().post("/own", cast_to=object, body={"type": "base64", "data": io.BytesIO(b"x")})
+    assert [each.content for each in provider.requests] == [b'{"type":"base64","data":"eA=="}'] * 2

@@ -11,8 +11,8 @@ from .values import Failure, Outcome
 class Body:
     """Subclass it to pass a stream on from a middleware: `read` is all that is needed."""
 
-    linger = 0.0
-    """How long the end of the body is worth waiting for, to keep its connection."""
+    linger = 0.05
+    """How long the end of the body is worth waiting for: to keep its connection, or so that a cache sees it."""
 
     async def read(self, until: float = inf) -> bytes:
         """The next bytes, or `b""` at a clean end. Raises `Fault` on a break, or when `until` comes first."""
@@ -38,7 +38,12 @@ class JudgedBody(Body):
     """A stream that knows what it has said, and when it has ended."""
 
     ended = False
+    failure: Failure | None = None
     on_end: Callable[[Outcome, Failure | None], None] | None = None
 
     def outcome(self) -> Outcome:
+        raise NotImplementedError
+
+    async def read_ahead(self) -> None:
+        """Take the rest into memory, which ends its attempt. `read` then gives what it would have given."""
         raise NotImplementedError

@@ -142,8 +142,9 @@ def _reason_not_to_send(call: Call) -> Failure | None:
     last = attempts[-1]
     if last.failure and call.once:
         return last.failure.replace(stop_reason=StopReason.ATTEMPTS_EXHAUSTED)
-    if last.failure and last.failure.category in KEY_FAULTS and _is_the_same_request(call, last):
-        return last.failure.replace(stop_reason=StopReason.KEYS_EXHAUSTED)
+    here = next((each for each in reversed(attempts) if each.call.target.index == call.target.index), last)
+    if here.failure and here.failure.category in KEY_FAULTS and _is_the_same_request(call, here):
+        return here.failure.replace(stop_reason=StopReason.KEYS_EXHAUSTED)
     return _MAY_HAVE_ACTED if not call.repeatable and any(map(_is_in_doubt, attempts)) else None
 
 

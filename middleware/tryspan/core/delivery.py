@@ -81,13 +81,13 @@ class LiveBody(Body):
     def __init__(self, inner: Body, journal: Journal) -> None:
         self.inner = inner
         self._journal = journal
-        self._connections = journal.bodies()
+        self._attempts = journal.attempts  # which the journal lets go of when it ends
         self._finalizer = weakref.finalize(self, journal.drop)
         _open_bodies().add(self)
         if isinstance(inner, JudgedBody):
             journal.progress, inner.on_end = inner.outcome, journal.end
             if inner.ended:
-                journal.end()
+                journal.end(failure=inner.failure)
 
     async def read(self, until: float = inf) -> bytes:
         """The next bytes, or `b""` at the end. Raises a `tryspan.Error` if the call fails."""
@@ -121,5 +121,7 @@ class LiveBody(Body):
     async def _end(self, outcome: Outcome | None = None, failure: Failure | None = None) -> None:
         self._finalizer.detach()
         await _end(self._journal, outcome, failure)
-        for body in (self.inner, *self._connections):
-            await body.close()
+        await self.inner.close()
+        for attempt in self._attempts:
+            if attempt.body:
+                await attempt.body.close()

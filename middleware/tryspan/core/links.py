@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .body import JudgedBody
 from .call import Call, Reply
 from .errors import Fault
 from .journal import Attempt
@@ -56,39 +57,52 @@ class _Extension:
         self._middleware, self._next = middleware, next
         self._judges = [layer for layer in below if layer.judges]
         # With nothing but judges below, it runs for each request, and may be signing the very bytes.
-        self._preparers = self._judges if len(self._judges) == len(below) else []
+        self._per_request = len(self._judges) == len(below)
 
     async def __call__(self, call: Call) -> Reply:
-        for layer in self._preparers:
+        for layer in self._judges if self._per_request else ():
             call = layer.prepare(call)
-        request, replies = call.request, list[Reply]()
+        given, replies = _own_copy(call.request), list[Reply]()
+        under_way: dict[object, list[Attempt]] = {}
 
         async def next(passed: Call) -> Reply:
             if not isinstance(passed, Call):
                 raise TypeError(f"next takes the Call, not {type(passed).__name__}")
-            replies.append(reply := await self._send_on(passed.replace(request=_as_sent(passed.request, request))))
+            passed = passed.replace(request=_as_sent(passed.request, given, call.request))
+            replies.append(reply := await self._send_on(passed, under_way))
             return reply
 
         try:
-            reply = await self._middleware(call.replace(request=_own_copy(request)), next)
+            reply = await self._middleware(call.replace(request=given), next)
         except Fault as fault:  # from `call.sleep`, or from a body that it read
             return call.failed(Reply(), fault.failure) if fault.failure.sent else call.held_back(fault.failure)
         if not isinstance(reply, Reply):
             raise TypeError(f"the middleware {self._middleware!r} returned {type(reply).__name__}, not a Reply")
-        if any(_says_the_same(reply, each) for each in replies):
-            return reply
-        return await self._judged(call, reply)
+        if not any(_says_the_same(reply, each) for each in replies):
+            reply = await self._judged(call, reply)
+        if self._per_request and reply.failure and not reply.attempt:
+            # The layers above learn from the attempt, such as which key was refused.
+            failed = [each.attempt for each in replies if each.attempt and each.failure]
+            return reply.replace(attempt=failed[-1]) if failed else reply
+        return reply
 
-    async def _send_on(self, call: Call) -> Reply:
-        made: list[Attempt] = []
+    async def _send_on(self, call: Call, under_way: dict[object, list[Attempt]]) -> Reply:
+        """`under_way` has the attempts of each `next` of this middleware that has not returned."""
+        made = under_way[this := object()] = list[Attempt]()
         try:
             reply = await self._next(call.replace(on_attempt=(*call.on_attempt, made.append)))
+            if isinstance(reply.body, JudgedBody) and any(
+                other is not made and all(each.ended is not None for each in other) for other in under_way.values()
+            ):
+                await reply.body.read_ahead()  # the other may be queueing for the place that this stream holds
         except BaseException as error:
             for attempt in made:  # the middleware may catch this, and try again
                 await attempt.abandon(error)
             if isinstance(error, Fault):
                 return call.held_back(error.failure)
             raise
+        finally:
+            del under_way[this]
         for attempt in made:
             attempt.with_middleware = True
         return reply
@@ -110,18 +124,23 @@ class _Extension:
 
 def _own_copy(request: Request) -> Request:
     """So that an edit in place reaches no other attempt, and no span of one that is over."""
-    return request.replace(body=request.body and loads(request.content), headers=dict(request.headers))
+    body = None if request.body is None else loads(request.content)
+    return request.replace(body=body, headers=dict(request.headers))
 
 
-def _as_sent(request: Request, original: Request) -> Request:
+def _as_sent(request: Request, given: Request, original: Request) -> Request:
     """`request` with its bytes and its JSON in agreement again, and out of the middleware's reach."""
-    if request.body is None:
-        return request
-    content = request.content if request.body == original.body else dumps(request.body)
-    body = original.body if content is original.content else loads(content)
+    body, content = request.body, request.content
+    if body is not None:
+        written = dumps(body)  # compared as bytes, since True == 1 == 1.0
+        unedited = body is given.body and (written == original.content or written == dumps(original.body))
+        if not unedited and written != content and written != dumps(loads(content)):
+            content = written
+        body = original.body if content is original.content else loads(content)
     return request.replace(body=body, content=content, headers=dict(request.headers))
 
 
 def _says_the_same(reply: Reply, other: Reply) -> bool:
     same_bytes = reply.content is other.content and reply.body is other.body
-    return same_bytes and reply.status == other.status and reply.failure is other.failure
+    same_verdict = reply.outcome is other.outcome and reply.failure is other.failure
+    return same_bytes and same_verdict and reply.status == other.status

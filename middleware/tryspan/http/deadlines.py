@@ -111,7 +111,7 @@ class Timeouts(dict[str, float | None]):
                     stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
         journal.interrupts.add(interrupt)
-        self._interruptible = True
+        self._interruptible, self._interrupted = True, journal.over
         try:
             yield
         finally:

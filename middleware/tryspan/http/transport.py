@@ -25,7 +25,6 @@ from ..core.values import Category, Failure, Json
 from .deadlines import Timeouts, receive_buffer
 
 _KEY_HEADERS = tuple(map(str.encode, KEY_HEADERS))
-_LINGER_SECONDS = 0.05
 _FRAMING_BYTES = 32  # more than the end of one HTTP chunk and the head of the next, so some data is among them
 _credential = lru_cache(maxsize=64)(Credential)
 _closing: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
@@ -184,7 +183,7 @@ class HttpBody(Body):
         self._loop = loop
         self._closed = self._reading = self._whole = False
         self._shares_connection = response.extensions.get("http_version") == b"HTTP/2"
-        self.linger = 0.0 if self._shares_connection else _LINGER_SECONDS
+        self.linger = 0.0 if self._shares_connection else Body.linger
         # The raw stream saves two layers of generators for each chunk, where there is nothing to decode.
         plain = not response.is_stream_consumed and "content-encoding" not in headers
         buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None

@@ -54,7 +54,7 @@ class Hedge(Layer):
                 reply: Reply = await finished
                 if reply.failure is None:
                     if reply.attempt:
-                        recent.add(call.clock.now() - reply.attempt.started)
+                        recent.add((reply.attempt.first_output or call.clock.now()) - reply.attempt.started)
                     return reply
             replies: list[Reply] = [task.result() for task in tasks]
             return replies[0] if replies[0].attempt else replies[-1]
@@ -68,7 +68,7 @@ class Hedge(Layer):
             delay, sent = recent.late() if self.after is None else self.after, call.journal.attempts[earlier:]
             left = _POLL_SECONDS if delay is None else delay + (sent[0].started - call.clock.now() if sent else 1e-3)
             if left < 1e-6:
-                return True
+                return not sent or sent[0].first_output is None  # a stream that is held to its end may have begun
             await call.clock.pause_until_done(first, left)
         return False
 

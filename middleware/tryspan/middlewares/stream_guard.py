@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal, cast
@@ -98,7 +99,6 @@ class GuardedBody(JudgedBody):
         # Spent only while waiting for the server, so that a slow reader trips nothing.
         self._patience = first_by - call.clock.now()
         self._holding = self._holds_all = self._had_output = self._over = False
-        self._failure: Failure | None = None
         if self._attempt:
             self._attempt.progress = reader.machine.outcome
 
@@ -110,7 +110,14 @@ class GuardedBody(JudgedBody):
         self._holding, self._holds_all = True, to_the_end
         await self.read()
         self._holding = False
-        return self._failure
+        return self.failure
+
+    async def read_ahead(self) -> None:
+        frames = []
+        with suppress(Fault):
+            while raw := await self.read():
+                frames.append((raw, self.data))
+        self._reader.ready.extend(frames)
 
     async def read(self, until: float = inf) -> bytes:
         """One loop with few calls in it, since it runs for every chunk."""
@@ -136,8 +143,8 @@ class GuardedBody(JudgedBody):
         if ready:
             raw, self.data = ready.popleft()
             return raw
-        if self._failure:
-            raise Fault(self._failure)
+        if self.failure:
+            raise Fault(self.failure)
         return b""
 
     async def close(self) -> None:
@@ -203,7 +210,7 @@ class GuardedBody(JudgedBody):
                 seen = StopReason.OUTPUT_STARTED if call.repeatable else StopReason.UNSAFE_TO_REPEAT
                 stop = StopReason.RETRY_DEADLINE_EXHAUSTED if self._now() >= call.deadline else seen
                 failure = call.failed(self._reply, failure.replace(stop_reason=stop)).failure
-            self._failure = failure
+            self.failure = failure
         if not (failure and self._holding):
             self.ended, outcome = True, self.outcome()
             if self._attempt:

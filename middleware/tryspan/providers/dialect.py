@@ -26,6 +26,11 @@ _REQUEST_ID_HEADERS = (
     "x-generation-id",
     "mistral-correlation-id",
 )
+_REQUESTS_LEFT_HEADERS = (
+    "x-ratelimit-remaining-requests",
+    "anthropic-ratelimit-requests-remaining",
+    "x-ratelimit-remaining-req-minute",
+)
 _MAX_REASON_CHARS = 512  # past any name, so that a cut word is still refused
 _TOOL_SECRETS = ("headers", "authorization", "server_url", "mcpServers")
 
@@ -44,6 +49,10 @@ class Dialect(BaseDialect):
     framing: type[Framing] = Framing
     reasons: ClassVar[Mapping[str, State | Category]] = {}
     """The finish reasons that do not mean `completed`."""
+
+    def __init_subclass__(cls) -> None:
+        if "frame_events" in vars(cls) and "guarded" not in vars(cls):
+            cls.guarded = True  # or its cut streams would pass for whole
 
     # The request
 
@@ -67,6 +76,12 @@ class Dialect(BaseDialect):
         for name in _REQUEST_ID_HEADERS:
             if name in headers:
                 return as_name(headers[name]) or None
+        return None
+
+    def requests_left(self, headers: Mapping[str, str]) -> int | None:
+        for name in _REQUESTS_LEFT_HEADERS:
+            if name in headers and (count := headers[name][:15]).isdecimal():
+                return int(count)
         return None
 
     def with_retry_hints(self, failure: Failure, headers: Mapping[str, str], now: float) -> Failure:

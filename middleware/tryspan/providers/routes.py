@@ -63,6 +63,8 @@ def register_dialect(path_pattern: str, dialect: Dialect) -> None:
     """
     check_type("path_pattern", path_pattern, str, optional=False)
     check_type("dialect", dialect, Dialect, optional=False)
+    if not dialect.operation:
+        raise ValueError('dialect must name its operation, as in `operation = "chat"`')
     try:
         re.compile(path_pattern)
     except re.error as error:
