@@ -216,3 +216,14 @@ async def test_a_middlewares_change_of_model_is_kept(chat):
     chat.provider.script(faults.auth(), "Hello")
     await chat.ask(chat.wrap(middleware=[cheaper], fallbacks=[Fallback(elsewhere(chat))]))
     assert [each.model for each in chat.provider.requests] == ["cheap", "cheap"]
+
+
+async def test_a_rate_limited_fallback_does_not_wait_behind_a_first_target_that_is_down(chat):
+    chat.provider.script("Hello", faults.overloaded(), faults.rate_limited(10))
+    chat.provider.always(lambda request: "Hello" if request.model == "b" else faults.overloaded())
+    client = chat.wrap(
+        breaker=tryspan.Breaker(failures=1), retry=Retry(max_attempts=30), fallbacks=[Fallback(model="b")]
+    )
+    await chat.ask(client)
+    assert (await chat.record(client)).target == 1
+    assert 10 <= chat.provider.clock.elapsed < 12

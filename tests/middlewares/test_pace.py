@@ -308,3 +308,29 @@ async def test_a_silent_limit_is_found_after_a_burst_that_it_refused_here_and_th
 
     tasks.provider.always(window)
     assert right(await batch(tasks, 200, 200, tasks.wrap())) >= 195
+
+
+async def test_a_stated_limit_counts_each_request_of_an_attempt_middleware(chat):
+    async def thrice(call, next):
+        return [await next(call) for _ in range(3)][-1]
+
+    chat.provider.always("one two")
+    client = chat.wrap(pace=Pace(requests_per_minute=60, max_concurrent=1), attempt_middleware=[thrice])
+    stream = await chat.started(client)
+    assert (chat.gaps, chat.provider.open_replies) == ([pytest.approx(1)] * 2, 1)
+    await close(stream)
+
+
+async def test_output_that_a_request_allows_is_set_aside_until_its_usage_is_known(tasks):
+    tasks.provider.script("short")
+    tasks.provider.always(replies.text("Hello", usage=(20, 2000), latency=70))
+    client = tasks.wrap(pace=Pace(tokens_per_minute=10_000))
+    await tasks.ask(client)
+    await asyncio.gather(*(tasks.ask(client, max_tokens=2000) for _ in range(10)))
+    assert sum(each.at < 59 for each in tasks.provider.requests[1:]) <= 5
+
+
+async def test_the_providers_count_slows_a_burst_before_any_429(tasks):
+    tasks.provider.always(limited := Limited(rate=1, burst=30, latency=1))
+    assert right(await batch(tasks, 60, 30)) == 60
+    assert limited.refused <= 8

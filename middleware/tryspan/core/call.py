@@ -75,8 +75,8 @@ class Call(BaseCall):
 
     usable_keys: Callable[[Table], Iterable[Credential]] | None = field(default=None, repr=False)
     """The keys that may serve it, the best first. A layer that waits asks again afterwards."""
-    after_queue: Callable[[Call], Awaitable[Reply | None]] | None = field(default=None, repr=False)
-    """Asked just before a request that has queued is sent. A reply takes the request's place."""
+    last_checks: tuple[Callable[[Call], Awaitable[Reply | None]], ...] = field(default=(), repr=False)
+    """Awaited just before each request is sent. A reply takes the request's place."""
     on_attempt: tuple[Callable[[Attempt], None], ...] = field(default=(), repr=False)
     """Told of each attempt that is made for this copy of the call."""
 

@@ -104,8 +104,9 @@ class Chain:
 
     async def _send(self, call: Call) -> Reply:
         journal = call.journal
-        if call.after_queue and journal.queued and (instead := await call.after_queue(call)):
-            return instead
+        for check in call.last_checks:
+            if instead := await check(call):
+                return instead
         if why_not := _reason_not_to_send(call):
             return call.held_back(why_not)
         attempt = journal.begin(call)

@@ -84,6 +84,10 @@ class BaseDialect:
     def request_id_in_body(self, outcome: Outcome, failure: Failure | None) -> str | None:
         return failure.request_id if failure else None
 
+    def requests_left(self, headers: Mapping[str, str]) -> int | None:
+        """The provider's own count, for this key and model."""
+        return None
+
     def with_retry_hints(self, failure: Failure, headers: Mapping[str, str], now: float) -> Failure:
         """`failure`, with what the headers say about trying again. `now` is the wall clock, in seconds."""
         raise NotImplementedError

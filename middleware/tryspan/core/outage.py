@@ -26,6 +26,7 @@ _FAILURES_BEFORE_SAVING = 60  # so that a program which makes few calls always h
 _LEAST_PROBE_GAP, _MOST_PROBE_GAP = 0.25, 30.0
 _LEAST_GAP_FOR_A_LAST_ATTEMPT = 2.0
 _PROBE_GAP_SHARE = 0.25  # of the outage so far, so that its end is noticed soon in proportion
+_CROWD = 30
 _VERDICT_SECONDS = 0.5  # for a probe to show that it has not failed
 _LONG_SILENCE_SECONDS = 10.0
 _FORGET_SECONDS = 60.0
@@ -81,7 +82,7 @@ class Gate:
             if self.is_budget:
                 call = call.replace(on_attempt=(*call.on_attempt, partial(self._spend, call)))
             elif call.has_fallback and not call.is_probe:
-                call = call.replace(after_queue=self._look_again)
+                call = call.replace(last_checks=(*call.last_checks, self._look_again))
         reply = await next(call)
         attempt = reply.attempt
         if attempt and not reply.failure:
@@ -118,7 +119,8 @@ class Gate:
         return latest if latest is _Verdict.SEND else _Verdict.PROBE
 
     async def _look_again(self, call: Call) -> Reply | None:
-        verdict = await self._ask(call, partial(self._verdict, call, 1))
+        """The outage may have begun while the call queued."""
+        verdict = await self._ask(call, partial(self._verdict, call, 1)) if call.journal.queued else _Verdict.SEND
         return None if verdict in (_Verdict.SEND, _Verdict.PROBE) else self._refusal(call)
 
     def _refusal(self, call: Call) -> Reply:
@@ -151,10 +153,13 @@ class Gate:
         gap = (health.probed_at - health.began) * _PROBE_GAP_SHARE
         if sits_out or call.has_fallback:  # otherwise every call's first request is a probe too
             gap = min(gap, _MOST_PROBE_GAP)
-        if sits_out and not (call.attempts_left or call.has_fallback):  # if this probe fails, the call is lost
-            due = max(health.probed_at, health.failed_at) + max(gap, _LEAST_GAP_FOR_A_LAST_ATTEMPT)
+        most = max(gap, _LEAST_GAP_FOR_A_LAST_ATTEMPT)
+        if sits_out and not call.attempts_left and call.last_failure:  # if this probe fails, the call is lost
+            due = max(health.probed_at, health.failed_at) + most
         else:
-            due = health.probed_at + max(gap / sqrt(waiting or 1), _LEAST_PROBE_GAP)
+            # A crowd can spare more probes than a few calls, whose attempts must last.
+            crowd = (waiting or 1) / (_CROWD if sits_out and not call.has_fallback else 1)
+            due = health.probed_at + max(min(gap / sqrt(crowd), most), _LEAST_PROBE_GAP)
         if waiting and now >= due - TICK:
             table.put(entry, health._replace(probed_at=now), _MEMORY_SECONDS)
             return _Verdict.PROBE

@@ -17,6 +17,7 @@ from ..core.options import check_type
 from ..core.values import KEY_FAULTS, TRANSIENT, Category, StopReason
 
 _SLOW_SECONDS = 600.0
+_ROUND_SECONDS = 0.5
 _EARLY_SECONDS = 0.01  # a timer may fire this much too soon
 
 
@@ -76,7 +77,7 @@ class Fallbacks(Layer):
         while ahead and _may_go_on(call, reply):
             moved = await self._moved(call, *ahead.pop(0))
             reply = await turns.give(moved, is_last=not ahead)
-        return await turns.finish(reply)
+        return await turns.finish(call, reply)
 
     def _open_to(self, call: Call) -> list[tuple[int, Fallback]]:
         dialect, body = call.dialect, call.request.body
@@ -124,6 +125,8 @@ class _Turns:
         self._next = next
         self._made_way: list[Call] = []
         self._cut_short: list[_HalfTime] = []
+        self._is_limited = False
+        """One of them made way for something other than an outage."""
         self._is_awaited = False
         """A target made way before its share of the time was up, so the last must leave some for it."""
 
@@ -139,13 +142,21 @@ class _Turns:
                 self._cut_short.append(half_time)
         if reply.advice.for_now:
             self._made_way.append(call)
+            self._is_limited |= reply.advice.stop not in (StopReason.BREAKER_OPEN, StopReason.BUDGET_EXHAUSTED)
             self._is_awaited |= not was_cut_short
         return reply
 
-    async def finish(self, reply: Reply) -> Reply:
-        for call in self._made_way:
-            if _may_go_on(call, reply):
-                reply = await self._next(call)
+    async def finish(self, call: Call, reply: Reply) -> Reply:
+        # A target that is only rate-limited must not wait behind one that is down, nor the other way round.
+        until = call.traffic.last_moment(call.journal.started, min(call.timeout, call.deadline - call.journal.started))
+        until = min(until, call.clock.now() + call.max_wait)
+        while self._is_limited and len(self._made_way) > 1 and _may_go_on(call, reply) and call.clock.now() < until:
+            await call.sleep(min(_ROUND_SECONDS, call.time_left()))
+            waiting, self._made_way, self._is_limited = self._made_way, [], False
+            for each in waiting:
+                reply = await self.give(each, is_last=False) if _may_go_on(call, reply) else reply
+        for each in self._made_way:
+            reply = await self._next(each) if _may_go_on(call, reply) else reply
         if reply.failure:
             for half_time in self._cut_short:
                 half_time.take_for_slow()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
-from ..core.call import MAX_WAIT_SECONDS, Call, Reply
+from ..core.call import MAX_WAIT_SECONDS, OUT_OF_TIME, Call, Reply
 from ..core.layer import Layer, Next
 from ..core.options import check_count, check_number
 from ..core.outage import Gate
-from ..core.values import BRIEF_WAIT_SECONDS, Category, StopReason
+from ..core.values import BRIEF_WAIT_SECONDS, Advice, Category, StopReason
 
 _JITTER = 0.25
 _DOUBLINGS = 32
@@ -55,9 +55,12 @@ class Retry(Layer):
     async def __call__(self, call: Call, next: Next) -> Reply:
         attempts, spent = self.max_attempts or call.max_attempts, 0
         timeout = inf if self.attempt_timeout is None else self.attempt_timeout
-        if call.journal.attempts and not call.has_fallback:
+        if call.journal.attempts:
             earlier = _progress(call)
-            spent, wait, earlier.spent = earlier.spent, earlier.resume_at - call.clock.now(), 0
+            wait = earlier.resume_at - call.clock.now()
+            if call.has_fallback and wait > min(BRIEF_WAIT_SECONDS, call.time_left()):
+                return call.held_back(OUT_OF_TIME, Advice(wait, stop=StopReason.WAIT_TOO_LONG, for_now=True))
+            spent, earlier.spent = earlier.spent, 0
             await call.sleep(wait)
         while True:
             current = call.replace(

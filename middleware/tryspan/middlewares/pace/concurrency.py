@@ -19,9 +19,7 @@ class ConcurrencyLimit:
         """Whether a place came free before `until`."""
         if not self._line.length and self._take():
             return True
-        for attempt in call.journal.attempts:
-            if attempt.with_middleware and attempt.ended is None:
-                await attempt.abandon()  # or the call could wait for a place that it holds itself
+        await free_own_places(call)
 
         async def try_turn() -> float:
             return 0.0 if self._take() else inf
@@ -38,3 +36,10 @@ class ConcurrencyLimit:
             is_free = self._free > 0
             self._free -= is_free
             return is_free
+
+
+async def free_own_places(call: Call) -> None:
+    """A middleware that tries again may have dropped its stream, and would wait for the place that this holds."""
+    for attempt in call.journal.attempts:
+        if attempt.with_middleware and attempt.ended is None:
+            await attempt.abandon()

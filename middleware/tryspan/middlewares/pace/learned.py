@@ -98,13 +98,20 @@ class Rate(NamedTuple):
             room_uses=self.room_uses + had_room,
         )
 
+    def after_count(self, now: float, number: int, left: int, seconds: float) -> Rate:
+        """The answer to request `number` says how many were left. If they have all gone since, go on gently."""
+        if self.gap or left > self.sent - number:
+            return self
+        gap = min(seconds, _FIRST_GAP)
+        return self._replace(gap=gap, next_at=now + gap, last=self.sent - 1, measured_from=now, taken=0)
+
     def after_refusal(self, now: float, refusal: Refusal, max_wait: float) -> Rate:
         rate = self._with_refusal(now, refusal)
         if not rate.is_limit:
             if not refusal.none_left and rate.refusals < max(rate.run_needed, _DENSE * (rate.last - rate.first + 1)):
                 # The next requests will tell. Meanwhile, those refused together must not come back together.
                 return rate._replace(next_at=now, gap=rate.gap or rate.round_trip * (rate.refusals > 2))
-            rate = rate._slowed(now)
+            rate = rate._slowed(now, refusal.told)
         lasted, told = now - rate.began, refusal.told
         if max(lasted, told or 0.0) > max_wait:
             return rate._replace(next_at=now, gap=0.0)  # no use to queue for this: calls fail as they would bare
@@ -136,10 +143,11 @@ class Rate(NamedTuple):
             told_until=now + (refusal.told or 0.0),
         )
 
-    def _slowed(self, now: float) -> Rate:
+    def _slowed(self, now: float, told: float | None) -> Rate:
         """To a little under the rate that has been getting through, but to half the pace at most."""
         seconds = now - self.measured_from
-        gap = min(max(2 * self.gap, _FIRST_GAP), max(seconds / max(self.taken, 1) * _CAUTION, 1e-3))
+        most = max(2 * self.gap, _LEAST_PAUSE, min(_FIRST_GAP, 2 * (told or _FIRST_GAP)))
+        gap = min(most, max(seconds / max(self.taken, 1) * _CAUTION, 1e-3))
         if not self.gap or seconds < 2 * self.round_trip:
             gap = max(gap, self.round_trip)  # a burst shows what was saved up, and no rate
         run_needed = max(self.run_needed - 1, _LEAST_RUN)

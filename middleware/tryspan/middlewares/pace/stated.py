@@ -38,7 +38,7 @@ class StatedRates:
         self._token_rate = (limits.tokens_per_minute or 0) / 60
         self._prompt = estimate_tokens(call.request.body) if self._token_rate else 0.0
         self._most_output = _output_limit(call) if self._token_rate else None
-        self._charged = self._charged_at = 0.0
+        self._charged = self._reserved = self._charged_at = 0.0
 
     def wait(self, table: Table, key_id: str, requests_ahead: float = 0) -> float:
         used, wait = self._used(table, key_id), 0.0
@@ -50,7 +50,7 @@ class StatedRates:
                 wait = max(wait, (owed + ahead - max(rate * self._burst - cost, 0)) / rate)
         if self._token_rate:
             minute = self._minute(table, key_id)
-            excess = sum(tokens for _, tokens in minute) + self._cost(used) - self._token_rate * (60 + self._burst)
+            excess = sum(tokens for _, tokens in minute) + self._most(used) - self._token_rate * (60 + self._burst)
             for at, tokens in minute:
                 if excess <= TICK:
                     break
@@ -59,8 +59,8 @@ class StatedRates:
 
     def charge(self, table: Table, key_id: str) -> None:
         used = self._used(table, key_id)
-        self._charged, self._charged_at = self._cost(used), table.now
-        self._count(table, key_id, self._charged)
+        self._charged, self._reserved, self._charged_at = self._cost(used), self._most(used), table.now
+        self._count(table, key_id, self._reserved)
         requests = used.requests + bool(self._request_rate)
         self._save(table, key_id, used._replace(requests=requests, tokens=used.tokens + self._charged))
 
@@ -70,7 +70,7 @@ class StatedRates:
         surplus = max(tokens - self._prompt, used.surplus * _FADING, 0.0) if tokens else used.surplus
         owed = min(max(used.tokens + tokens - self._charged, 0.0), self._token_rate * 60)
         self._save(table, key_id, used._replace(tokens=owed, surplus=surplus))
-        self._count(table, key_id, tokens - self._charged)
+        self._count(table, key_id, tokens - self._reserved)
 
     def _minute(self, table: Table, key_id: str) -> list[tuple[float, float]]:
         """For each second of the last minute: when its last request went, and the tokens of them all."""
@@ -89,6 +89,10 @@ class StatedRates:
             return 0.0
         unseen = _UNSEEN_OUTPUT_TOKENS if self._most_output is None else self._most_output
         return min(self._prompt + (unseen if used.surplus < 0 else used.surplus), self._token_rate * 60)
+
+    def _most(self, used: Allowance) -> float:
+        """The minute's count sets aside all the output that the request allows, until its usage is known."""
+        return max(self._cost(used), min(self._prompt + (self._most_output or 0), self._token_rate * 60))
 
     def _used(self, table: Table, key_id: str) -> Allowance:
         used = table.state(f"allowance {key_id} {self._model}", Allowance(table.now))

@@ -16,6 +16,7 @@ from .learned import MEMORY_SECONDS, Rate, Refusal
 from .stated import StatedRates
 
 _UNPACED = Rate()
+_PLENTY = 1000
 _LONGEST_NAP = 1.0  # a key may come free, or another process may learn something
 
 
@@ -63,6 +64,8 @@ class Turn:
             )
             call.tell(partial(self._note_refusal, refusal))
             self._queue.spare_attempts_first = True
+        elif attempt and (left := call.dialect.requests_left(reply.headers)) is not None and left < _PLENTY:
+            call.tell(partial(self._note_count, left, call.clock.now() - attempt.started))
         if attempt and self._queue.length:
             attempt.on_end(self._queue.wake)
 
@@ -114,6 +117,12 @@ class Turn:
         entry = f"rate {_id_of(self.key)} {self._model}"
         rate = table.state(entry, _UNPACED).after_refusal(table.now, refusal, self._call.max_wait)
         table.put(entry, rate, MEMORY_SECONDS + rate.next_at - table.now)
+
+    def _note_count(self, left: int, seconds: float, table: Table) -> None:
+        entry = f"rate {_id_of(self.key)} {self._model}"
+        table.put(
+            entry, table.state(entry, _UNPACED).after_count(table.now, self._number, left, seconds), MEMORY_SECONDS
+        )
 
 
 def _id_of(key: Credential | None) -> str:
