@@ -19,9 +19,9 @@ from ..core.operations import Operation
 from ..core.values import Category
 from ..http.proxy import Exchange, Guard, HttpProxy, guard_of, unproxied
 from ..http.transport import httpx_of
-from .fast.stainless import CLIENT_HOOKS, RESOURCE_HOOKS, client_members
+from .fast.stainless import CLIENT_HOOKS, RESOURCE_HOOKS
 from .fast.streams import quicken_stream
-from .seam import Patch, Seam, around, hooked, patch, patches_of
+from .seam import Patch, Seam, around, hooked, inherited, members_for, patch, patches_of
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 
@@ -174,3 +174,28 @@ def _copy(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, A
 def _bind(client: Any, operation: Operation) -> Any:
     guard: Any = guard_of(client._client)
     return guard.seam.guarded(client, guard.replace(operation=operation))
+
+
+def _resource_members(base: type) -> Mapping[str, Any]:
+    return members_for(base, RESOURCE_HOOKS)
+
+
+class _OnFirstUse:
+    """Hooks a resource when the client makes it, since importing resources is slow. The client then keeps it."""
+
+    def __init__(self, base: type, name: str, part: str | None) -> None:
+        self._base, self._name, self._part = base, name, part
+
+    def __get__(self, client: Any, _owner: type | None = None) -> Any:
+        found = inherited(self._base, self._name, client)
+        resource = getattr(found, self._part, None) if self._part else found
+        if type(resource).__module__.startswith("openai."):  # and not a mock
+            hooked(resource, _resource_members)
+        return found
+
+
+def client_members(base: type) -> Mapping[str, Any]:
+    """What the subclass of a wrapped client adds."""
+    parts = {"chat": "completions", "responses": None}
+    resources = {name: _OnFirstUse(base, name, part) for name, part in parts.items() if hasattr(base, name)}
+    return {**members_for(base, CLIENT_HOOKS), **resources}

@@ -1,0 +1,132 @@
+"""The body of an httpx response, read within the call's time."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from math import inf
+from typing import Any
+
+import anyio
+
+from ..core.body import Body
+from ..core.call import Call
+from ..core.clock import drive
+from ..core.errors import Fault
+from ..core.values import Category, Failure
+from .deadlines import Timeouts, receive_buffer
+from .faults import raise_fault
+
+_FRAMING_BYTES = 32  # more than the end of one HTTP chunk and the head of the next, so some data is among them
+_closing: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
+
+
+class HttpBody(Body):
+    def __init__(
+        self,
+        httpx: Any,
+        call: Call,
+        response: Any,
+        headers: Mapping[str, str],
+        timeouts: Timeouts,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self._httpx, self._call, self._response, self._timeouts = httpx, call, response, timeouts
+        self._loop = loop
+        self._closed = self._reading = self._whole = False
+        self._shares_connection = response.extensions.get("http_version") == b"HTTP/2"
+        self.linger = 0.0 if self._shares_connection else Body.linger
+        # The raw stream saves two layers of generators for each chunk, where there is nothing to decode.
+        plain = not response.is_stream_consumed and "content-encoding" not in headers
+        buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None
+        self._buffer = b"" if buffer is None else buffer
+        timeouts.times_reads = loop is not None and buffer is not None
+        self._postponed: Exception | None = None
+        self._next: Callable[[], Any]
+        if loop is None:
+            self._chunks = iter(response.stream) if plain else response.iter_bytes()
+            self._next = partial(next, self._chunks, None)
+        else:
+            self._chunks = aiter(response.stream) if plain else response.aiter_bytes()
+            self._next = partial(anext, self._chunks, None)
+
+    async def read(self, until: float = inf) -> bytes:
+        pieces: list[bytes] = []
+        self._reading = True
+        try:
+            if self._postponed:
+                raise self._postponed
+            while not (pieces or self._closed) and (chunk := await self._timeouts.run(until, self._next)) is not None:
+                pieces += [chunk] if chunk else []
+                if len(self._buffer) > _FRAMING_BYTES:
+                    await self._timeouts.run(until, partial(self._read_ahead, pieces))
+        except Exception as error:
+            if pieces:
+                self._postponed = error
+            elif not self._closed:
+                raise_fault(self._httpx, error, self._call)
+                raise
+        finally:
+            self._reading = False
+        if self._closed and not self._whole:
+            raise Fault(Failure(Category.CONNECTION, "the reply was closed while it was being read"))
+        if pieces:
+            return b"".join(pieces)
+        self._whole = True
+        await self.close()
+        return b""
+
+    def _read_ahead(self, pieces: list[bytes]) -> Any:
+        """Take the chunks that are here already. Doing each stage for many at once is a third faster."""
+
+        async def take() -> None:
+            while len(self._buffer) > _FRAMING_BYTES and (chunk := await self._next() if self._loop else self._next()):
+                pieces.append(chunk)
+
+        return take() if self._loop else drive(take())
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._timeouts.rest()
+        try:
+            if self._reading:
+                self._wake_reader()
+            if self._loop:
+                await self._close_async()
+            else:
+                self._response.close()
+        except (self._httpx.RequestError, OSError):
+            pass
+
+    def abort(self) -> None:
+        if self._loop is None:
+            drive(self.close())
+        elif not self._closed:
+            with suppress(RuntimeError):  # the loop is closed, and its sockets with it
+                self._loop.call_soon_threadsafe(self._close_soon)
+
+    async def _close_async(self) -> None:
+        if self._whole:
+            await self._response.aclose()
+            return
+        with anyio.CancelScope(shield=True):  # a web framework cancels again at every await
+            await self._response.aclose()
+            if not self._reading and hasattr(self._chunks, "aclose"):
+                await self._chunks.aclose()
+
+    def _wake_reader(self) -> None:
+        """Closing a socket does not wake whoever is waiting to read it."""
+        network = self._response.extensions.get("network_stream")
+        if network and not self._shares_connection and (sock := network.get_extra_info("socket")):
+            with suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+    def _close_soon(self) -> None:
+        task = asyncio.ensure_future(self.close())
+        _closing.add(task)
+        task.add_done_callback(_closing.discard)
