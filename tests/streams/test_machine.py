@@ -9,6 +9,8 @@ from tryspan.streams.machine import Machine, Phase
 
 VALUES = {
     Kind.STARTED: ("id", "model"),
+    Kind.STARTED_LATE: ("id", "model"),
+    Kind.MODEL: "model",
     Kind.PROGRESS: None,
     Kind.TEXT: "a",
     Kind.REFUSAL: "no",
@@ -31,11 +33,11 @@ WAYS_IN = {
 }
 # In the order of VALUES. n, o, s, f: the next phase. Failures: P protocol, I interrupted, E the provider's error.
 EXPECTED = {
-    Phase.NEW: "o n P P P P P P P P I E P",
-    Phase.OPEN: "o o s s s s s o o o f E P",
-    Phase.STREAMING: "P s s s s s s s s s f E P",
-    Phase.FINISHED: "P f P P P P P f f f f P P",
-    Phase.FAILED: "P P P P P P P P P P P P P",
+    Phase.NEW: "o P P n P P P P P P P P I E P",
+    Phase.OPEN: "o P o o s s s s s o o o f E P",
+    Phase.STREAMING: "P P s s s s s s s s s s f E P",
+    Phase.FINISHED: "P P f f P P P P P f f f f P P",
+    Phase.FAILED: "P P P P P P P P P P P P P P P",
 }
 FAILURES = {"protocol": "P", "stream_interrupted": "I", "overloaded": "E"}
 

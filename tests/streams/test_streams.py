@@ -43,7 +43,7 @@ CASES = {
     "error line": ([*sse(TEXT), b'error: {"code":500,"message":"x"}\n\n'], None, "server_error"),
     "vendor error": (sse(TEXT, chunk(x_groq={"error": "over capacity"})), None, "unknown"),
     "text after the end": ([b"".join(sse(TEXT, STOP, "[DONE]", TEXT))], None, "protocol"),
-    "negative usage": (sse(TEXT, STOP, {**USAGE, "usage": {"prompt_tokens": -1}}, "[DONE]"), None, "protocol"),
+    "negative usage": (sse(TEXT, STOP, {**USAGE, "usage": {"prompt_tokens": -1}}, "[DONE]"), None, "completed"),
     "not JSON": (sse(TEXT, "{oops", STOP), None, "protocol"),
     "not UTF-8": ([*sse(TEXT), b'data: {"a":"\xff"}\n\n'], None, "protocol"),
     "nested too deep": (sse(TEXT, '{"a":' + "[" * 100_000), None, "protocol"),

@@ -29,7 +29,7 @@ class _Stream:
         self._pieces: deque[str] = deque()
         self._response: ChatResponse | None = None
         self._error: BaseException | None = None
-        self._closed = False
+        self._closed = self._one_choice = False
 
     @property
     def response(self) -> ChatResponse:
@@ -62,6 +62,8 @@ class _Stream:
         if self._reply is None:
             self._reply, self._journal = await self._start()
             remember(self, self._journal)
+            request = (self._reply.attempt.call if self._reply.attempt else self._journal.opening).request
+            self._one_choice = CHAT.choices((request and request.body) or {}) == 1  # then its index means nothing
             if self._closed:  # by another task, meanwhile
                 await self._close()
         return self._reply
@@ -74,7 +76,9 @@ class _Stream:
         for block in self._framing.split(data):
             _, name, text = self._framing.frame(block)
             events = CHAT.read_frame(name, text, False)[1] if text else ()
-            self._pieces += [value for kind, value, choice in events if kind is Kind.TEXT and value and not choice]
+            self._pieces += [
+                value for kind, value, choice in events if kind is Kind.TEXT and (self._one_choice or not choice)
+            ]
         if not data and self._journal and self._journal.outcome.state in FINISHED:
             self._response = self._respond(self._journal)
         self._closed = self._closed or not data

@@ -11,11 +11,25 @@ MAX_CHARS = 256
 _MAX_ITEMS = 16
 
 
+class Watcher:
+    """Follows the events of one stream that is passed on unguarded."""
+
+    outcome: Outcome
+    """If it is `running` when the stream ends, the stream was cut."""
+    failure: Failure | None = None
+    """As things stand. A later event may take it back."""
+
+    def see(self, event: Json) -> None:
+        raise NotImplementedError
+
+
 class BaseDialect:
     operation = ""
     """The GenAI operation name. Empty for an endpoint that is not inference."""
     guarded = False
     """Its streams have an end that `StreamGuard` can check."""
+    reads_replies = False
+    """It is not inference, and yet `read_whole` is to be asked."""
     parameters: ClassVar[Mapping[str, tuple[str, type]]] = {}
     """For a field of the request, the span attribute that shows it and the type that it must have."""
 
@@ -95,9 +109,13 @@ class BaseDialect:
     def read_error(self, status: int, headers: Mapping[str, str], content: bytes) -> Failure:
         raise NotImplementedError
 
-    def read_whole(self, content: bytes) -> tuple[Outcome, Failure | None]:
-        """The outcome of a 200 that is not streamed."""
+    def read_whole(self, content: bytes, body: Json | None = None) -> tuple[Outcome, Failure | None]:
+        """The outcome of a 200 that is not streamed. `body` is the request's."""
         raise NotImplementedError
+
+    def watcher(self, headers: Mapping[str, str]) -> Watcher | None:
+        """For a stream that has no one end, and so cannot be guarded."""
+        return None
 
     def is_whole(self, text: bytes) -> bool:
         """Whether a piece of JSON is all there."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from jiter import from_json
@@ -75,6 +76,16 @@ def dig(value: Any, path: str) -> Any:
     for name in path.split("."):
         value = as_dict(value).get(name)
     return value
+
+
+def nested(value: Any, *fields: str) -> Iterator[Json]:
+    """The object or objects in `value`, and those that they hold under any of `fields`, at any depth."""
+    for each in value if type(value) is list else (value,):
+        if type(each) is dict:
+            yield each
+            for name in fields:
+                if name in each:
+                    yield from nested(each[name], *fields)
 
 
 def is_filled(value: Any) -> bool:

@@ -132,6 +132,8 @@ class Failure(Frozen):
     """False only where the request surely never left this machine."""
     final: bool = False
     """The provider asked not to be retried."""
+    may_pass: bool = False
+    """Another try may succeed, though the category does not say so."""
     none_left: bool = False
     """The provider's own count says that a rate limit is used up."""
     model_only: bool = False
@@ -183,6 +185,8 @@ class Outcome(Frozen):
     chunks: int = 0
     """How many frames of a stream had output."""
     reasoning: str = field(default="", repr=False)
+    choices: tuple[Outcome, ...] = ()
+    """What each choice said, if there are several."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ..core.call import Call, Reply
 from ..core.errors import Fault, over_limit
 from ..core.layer import Layer, Next
 from ..core.values import COMPLETED, Category, Failure, State
+from ..streams.watched import WatchedBody
 
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
@@ -28,21 +29,28 @@ class Classify(Layer):
         if reply.status >= 300:
             return await _error(call, reply, reply.status)
         if call.stream:
-            return reply
+            return reply if call.dialect.guarded else _watched(call, reply)
         inference = bool(call.dialect.operation)
         content, failure = await _read(reply, call.answer_by, MAX_ANSWER_BYTES if inference else inf)
         outcome = None if failure else COMPLETED
-        if inference and not failure:
-            outcome, failure = call.dialect.read_whole(content)
+        if (inference or call.dialect.reads_replies) and not failure:
+            outcome, failure = call.dialect.read_whole(content, call.request.body)
             if outcome.state is State.ACCEPTED and not call.dialect.may_be_queued(call.request.body or {}):
                 failure = Failure(
                     Category.PROTOCOL, "the server sent an unfinished answer to a request that was to wait for it"
                 )
             if failure and (key := reply.credential or call.credential):
                 content = key.scrub(content)
-                failure = call.dialect.read_whole(content)[1] or failure
+                failure = call.dialect.read_whole(content, call.request.body)[1] or failure
         reply = reply.replace(body=None, content=content, outcome=outcome)
         return call.failed(reply, call.with_retry_hints(failure, reply)) if failure else reply
+
+
+def _watched(call: Call, reply: Reply) -> Reply:
+    if not (reply.body and (watcher := call.dialect.watcher(reply.headers))):
+        return reply
+    scrub = key.scrub if (key := reply.credential or call.credential) else bytes
+    return reply.replace(body=WatchedBody(reply.body, watcher, reply.attempt, scrub))
 
 
 async def _error(call: Call, reply: Reply, status: int) -> Reply:

@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from math import inf
 from typing import Any, ClassVar
 
 from ..core.dialect import BaseDialect
 from ..core.errors import Fault
-from ..core.json_values import as_dicts, as_name, as_text, is_filled, loads
+from ..core.json_values import as_name, as_text, dig, is_filled, loads
 from ..core.values import Category, Failure, Json, Outcome, State, Usage
 from ..streams.events import END_MARK, Event, Kind, Reason
 from ..streams.machine import Machine
 from ..streams.sse import UNFRAMED, Framing
 from .failures import failure_of, with_retry_hints
-from .messages import messages_of, parts_of
+from .messages import Prompt
+from .reasons import meaning_of
 
+# Of hosts and clouds, each of which serves several APIs.
 _REQUEST_ID_HEADERS = (
     "x-request-id",
     "request-id",
@@ -26,13 +29,7 @@ _REQUEST_ID_HEADERS = (
     "x-generation-id",
     "mistral-correlation-id",
 )
-_REQUESTS_LEFT_HEADERS = (
-    "x-ratelimit-remaining-requests",
-    "anthropic-ratelimit-requests-remaining",
-    "x-ratelimit-remaining-req-minute",
-)
 _MAX_REASON_CHARS = 512  # past any name, so that a cut word is still refused
-_TOOL_SECRETS = ("headers", "authorization", "server_url", "mcpServers")
 
 
 def failed(failure: Failure) -> Event:
@@ -47,8 +44,16 @@ class Dialect(BaseDialect):
     """Subclass it for an API that tryspan does not know, and give an instance to `register_dialect`."""
 
     framing: type[Framing] = Framing
+    text_head = b"data: "
     reasons: ClassVar[Mapping[str, State | Category]] = {}
-    """The finish reasons that do not mean `completed`."""
+    """What finish reasons mean, in lower case. One that is not here is judged by the words in it."""
+    tool_reasons: ClassVar[tuple[str, ...]] = ()
+    """The finish reasons that promise a tool call."""
+    requests_left_headers: ClassVar[tuple[str, ...]] = ("x-ratelimit-remaining-requests",)
+    expects_output = False
+    """An answer with neither output nor usage is a failure."""
+    ends_with_usage = False
+    """In a stream with no finish reason, usage after all output and then the end mark show that it is whole."""
 
     def __init_subclass__(cls) -> None:
         if "frame_events" in vars(cls) and "guarded" not in vars(cls):
@@ -56,15 +61,8 @@ class Dialect(BaseDialect):
 
     # The request
 
-    def prompt(self, body: Json) -> tuple[Any, Any, Any]:
-        """The system instructions, the messages and the tools, as they were sent."""
-        return None, None, None
-
-    def prompt_parts(self, body: Json) -> tuple[list[Json], list[Json], list[Json]]:
-        instructions, messages, tools = self.prompt(body)
-        # A remote tool's definition can hold the headers and tokens for its server.
-        shown = [{name: tool[name] for name in tool if name not in _TOOL_SECRETS} for tool in as_dicts(tools)]
-        return parts_of(instructions), messages_of(messages), shown
+    def prompt_parts(self, body: Json) -> Prompt:
+        return [], [], []
 
     # The reply
 
@@ -79,7 +77,7 @@ class Dialect(BaseDialect):
         return None
 
     def requests_left(self, headers: Mapping[str, str]) -> int | None:
-        for name in _REQUESTS_LEFT_HEADERS:
+        for name in self.requests_left_headers:
             if name in headers and (count := headers[name][:15]).isdecimal():
                 return int(count)
         return None
@@ -97,15 +95,33 @@ class Dialect(BaseDialect):
             payload = {"error": content[:1000].decode(errors="replace")}
         return failure_of(payload, status, headers)
 
-    def read_whole(self, content: bytes) -> tuple[Outcome, Failure | None]:
+    def machine(
+        self, body: Json, *, streams: bool = True, require_reason: bool = False, max_chars: float = inf
+    ) -> Machine:
+        """A judge for the answer to this request."""
+        choices = self.choices(body)
+        return Machine(
+            self.usage,
+            choices=choices,
+            require_reason=require_reason,
+            max_chars=max_chars,
+            expects_output=self.expects_output,
+            ends_with_usage=self.ends_with_usage,
+            ignores_index=streams and choices == 1,
+        )
+
+    def read_whole(self, content: bytes, body: Json | None = None) -> tuple[Outcome, Failure | None]:
         """The outcome of a 200, by the same machine that judges streams."""
-        machine = Machine(self._usage_if_possible, require_reason=False)
+        body = body or {}
+        machine = self.machine(body, streams=False)
         try:
             data = loads(content)
         except ValueError:
             data = None
+        if data is None and content.strip() in (b"", b"null"):  # a busy server's keep-alives, and then nothing
+            return machine.outcome(), Failure(Category.SERVER_ERROR, "the server answered 200, but with nothing")
         try:
-            machine.accept(self._error_in(data) or [*self.whole_events(data), END_MARK])
+            machine.accept(self._error_in(data) or [*self.whole_events(data), *self.flaws(data, body), END_MARK])
         except Fault as fault:
             return machine.outcome().replace(text=""), fault.failure
         return machine.outcome(), None
@@ -128,6 +144,10 @@ class Dialect(BaseDialect):
             return data, [unreadable("the server sent one whole reply, and not the stream that was asked for")]
         return data, self.frame_events(data, opening)
 
+    def plain_text(self, data: Any) -> object:
+        """The text of an event that starts with `text_head` and says nothing else. It may raise on any other."""
+        return None
+
     def is_whole(self, text: bytes) -> bool:
         """Whether the data of an unfinished frame is all there."""
         with suppress(ValueError):
@@ -145,12 +165,16 @@ class Dialect(BaseDialect):
         """What a whole reply says, from `started` on."""
         return [started(data)]
 
+    def flaws(self, data: Json, body: Json) -> list[Event]:
+        """The failure of a whole reply that does not give what the request `body` asked for."""
+        return []
+
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
         """What one event of a stream says. `opening`: there has been no output yet, so `started` is allowed."""
         raise NotImplementedError
 
     def usage(self, raw: Json) -> Usage | None:
-        """Raises `Fault` if the numbers are impossible."""
+        """Raises `Fault` if the numbers are impossible, and the answer then has no usage."""
         return None
 
     def reason(self, word: Any, choice: int = 0) -> Event:
@@ -160,23 +184,18 @@ class Dialect(BaseDialect):
         first = data[0] if type(data) is list and data else data
         if type(first) is dict:
             nested = "error" in first and is_filled(first["error"])
+            nested = nested or ("base_resp" in first and bool(dig(first, "base_resp.status_code")))  # MiniMax
             if nested or first.get("object") == "error" or first.get("type") == "error":
                 return [failed(failure_of(data))]
         return [] if type(data) is dict else [unreadable("the server answered 200, but not with a JSON object")]
 
-    def _usage_if_possible(self, raw: Json) -> Usage | None:
-        """A reply that arrived whole is not thrown away for its usage."""
-        try:
-            return self.usage(raw)
-        except Fault:
-            return None
-
 
 @lru_cache(maxsize=256)
 def _reason(dialect: Dialect, word: str) -> Reason:
-    word = as_name(word.replace(": ", ":"))  # as in "content_filter: PROHIBITED_CONTENT"
-    meanings = (dialect.reasons[part] for part in word.lower().split(":") if part in dialect.reasons)
-    return Reason(word, next(meanings, State.COMPLETED))
+    known = word.lower()
+    meaning = dialect.reasons.get(known) or meaning_of(word)
+    name = as_name(word.replace(": ", ":"))  # as in "content_filter: PROHIBITED_CONTENT"
+    return Reason(name, meaning, known in dialect.tool_reasons)
 
 
 def started(data: Json, id_field: str = "id", model_field: str = "model") -> Event:

@@ -1,62 +1,61 @@
-"""Any provider's messages in the schema of the GenAI conventions. Media is named, never copied."""
+"""Messages, parts and tools in the schemas of the GenAI conventions. Each provider reads its own into these."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from ..core.json_values import as_dict, as_dicts, as_text
+from ..core.json_values import as_text
 from ..core.values import Json
 
-_CALLS = ("function_call", "custom_tool_call", "tool_use")
-_RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
+Prompt = tuple[list[Json], list[Json], list[Json]]
+"""The parts of the system instructions, the messages, and the tools."""
 
 
-def messages_of(given: Any) -> list[Json]:
+def message(role: Any, parts: list[Json]) -> Json:
+    return {"role": as_text(role) or "user", "parts": parts}
+
+
+def messages_of(given: Any, read: Callable[[Json], Json]) -> list[Json]:
+    """A plain string is what the user said."""
     items = given if type(given) is list else [given]
-    return [_message(item) for item in items if type(item) in (str, dict)]
+    return [read(each) if type(each) is dict else message("user", [text(each)]) for each in items if _is_said(each)]
 
 
-def parts_of(content: Any) -> list[Json]:
-    content = as_dict(content).get("parts", content)
-    return [_part(each) for each in (content if type(content) is list else [content]) if each]
+def parts_of(content: Any, read: Callable[[Json], Json]) -> list[Json]:
+    items = content if type(content) is list else [content]
+    return [read(each) if type(each) is dict else text(each) for each in items if _is_said(each)]
 
 
-def _message(item: str | Json) -> Json:
-    if isinstance(item, str):
-        return {"role": "user", "parts": parts_of(item)}
-    role = as_text(item.get("role")).replace("model", "assistant")
-    if role == "tool":
-        return {"role": role, "parts": [_result(item.get("tool_call_id"), item.get("content"))]}
-    if "content" not in item and "parts" not in item and "tool_calls" not in item:
-        return {"role": "tool" if item.get("type") in _RESULTS else "assistant", "parts": [_part(item)]}
-    calls = [_call(each.get("id"), as_dict(each.get("function"))) for each in as_dicts(item.get("tool_calls"))]
-    return {"role": role or "user", "parts": parts_of(item.get("content") or item.get("parts")) + calls}
+def text(content: Any, *, reasoning: bool = False) -> Json:
+    return {"type": "reasoning" if reasoning else "text", "content": as_text(content)}
 
 
-def _part(given: Any) -> Json:
-    if type(given) is str:
-        return {"type": "text", "content": given}
-    part = as_dict(given)
-    kind = as_text(part.get("type"))
-    if text := as_text(part.get("text") or part.get("thinking")):
-        return {"type": "reasoning" if kind == "thinking" or part.get("thought") else "text", "content": text}
-    if call := part if kind in _CALLS else as_dict(part.get("functionCall")):
-        return _call(call.get("call_id") or call.get("id"), call)
-    if kind in _RESULTS:
-        return _result(part.get("call_id") or part.get("tool_use_id"), part.get("output") or part.get("content"))
-    if result := as_dict(part.get("functionResponse")):
-        return _result(result.get("id"), result.get("response"))
-    return {"type": kind or next(iter(part), "unknown")}
+def plain_part(part: Json) -> Json:
+    """Text, or else only the kind of the part: media is named, never copied."""
+    return text(part["text"]) if as_text(part.get("text")) else {"type": as_text(part.get("type")) or "unknown"}
 
 
-def _call(call_id: Any, call: Json) -> Json:
-    arguments = next((call[name] for name in ("arguments", "input", "args") if name in call), None)
-    return {"type": "tool_call", "id": call_id, "name": call.get("name"), "arguments": arguments}
+def tool_call(call_id: Any, name: Any, arguments: Any) -> Json:
+    return {"type": "tool_call", "id": as_text(call_id) or None, "name": as_text(name), "arguments": arguments}
 
 
-def _result(call_id: Any, response: Any) -> Json:
-    return {
-        "type": "tool_call_response",
-        "id": call_id,
-        "response": parts_of(response) if type(response) is list else response,
-    }
+def tool_result(call_id: Any, response: Any) -> Json:
+    shown = parts_of(response, plain_part) if type(response) is list else response
+    return {"type": "tool_call_response", "id": as_text(call_id) or None, "response": shown}
+
+
+def function(definition: Json, parameters: Any) -> Json:
+    details = {"description": as_text(definition.get("description")) or None, "parameters": parameters}
+    given = {name: value for name, value in details.items() if value is not None}
+    return {"type": "function", "name": as_text(definition.get("name")), **given}
+
+
+def other_tool(kind: Any, name: Any = None) -> Json:
+    """Only named, since the definition of a remote tool can hold the secrets for its server."""
+    kind = as_text(kind) or "unknown"
+    return {"type": kind, "name": as_text(name) or kind}
+
+
+def _is_said(value: Any) -> bool:
+    return bool(value) and type(value) in (str, dict)

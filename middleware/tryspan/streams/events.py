@@ -10,6 +10,8 @@ from ..core.values import Category, Json, State
 
 class Kind(StrEnum):
     STARTED = "response.started"  # (response ID, model)
+    STARTED_LATE = "response.started_late"  # as STARTED, after output that came with no ID and no model
+    MODEL = "response.model"  # str: the model that serves the answer from here on
     PROGRESS = "response.progress"  # a real event that is not output
     TEXT = "response.text.delta"  # str
     REFUSAL = "response.refusal.delta"  # str
@@ -50,3 +52,7 @@ class Reason(NamedTuple):
 
     word: str
     meaning: State | Category
+    promises_tool: bool = False
+    """The answer is not whole without a tool call."""
+    word_with_tools: str = ""
+    """For an API that has no word of its own for an answer that ends in tool calls."""

@@ -8,16 +8,14 @@ A finish reason is only noted. Whether the answer is whole is decided once, at `
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from enum import StrEnum
-from io import StringIO
 from math import inf
 from typing import Any
 
 from ..core.errors import Fault, over_limit
-from ..core.values import Category, Failure, Json, Outcome, State, ToolCall, Usage
+from ..core.values import Category, Failure, Json, Outcome, State, Usage
+from .choice import Choice
 from .events import Event, Kind, Reason, ToolPiece
 
 
@@ -30,7 +28,8 @@ class Phase(StrEnum):
 
 
 _OUTPUTS = frozenset({Kind.TEXT, Kind.REFUSAL, Kind.REASONING, Kind.TOOL, Kind.OUTPUT})
-_NOTES = (Kind.PROGRESS, Kind.RECAP, Kind.USAGE, Kind.REASON)
+_TEXT = Kind.TEXT
+_NOTES = (Kind.PROGRESS, Kind.MODEL, Kind.RECAP, Kind.USAGE, Kind.REASON)
 _ENDS = {Kind.FINISHED: Phase.FINISHED, Kind.FAILED: Phase.FAILED}
 
 MOVES: dict[Phase, dict[Kind, Phase]] = {
@@ -40,7 +39,7 @@ MOVES: dict[Phase, dict[Kind, Phase]] = {
         **dict.fromkeys(_OUTPUTS, Phase.STREAMING),
         **_ENDS,
     },
-    Phase.STREAMING: {**dict.fromkeys((*_NOTES, *_OUTPUTS), Phase.STREAMING), **_ENDS},
+    Phase.STREAMING: {**dict.fromkeys((Kind.STARTED_LATE, *_NOTES, *_OUTPUTS), Phase.STREAMING), **_ENDS},
     Phase.FINISHED: dict.fromkeys((*_NOTES, Kind.FINISHED), Phase.FINISHED),
     Phase.FAILED: {},
 }
@@ -53,23 +52,6 @@ _NO_REASON = (
 )
 
 
-@dataclass
-class _Tool:
-    id: str
-    name: str
-    is_json: bool
-    arguments: StringIO = field(default_factory=StringIO)
-    extra: Json | None = None
-    closed: bool = False
-    """Its latest piece ended in a brace."""
-
-    def is_whole(self) -> bool:
-        return self.closed and _is_json(self.arguments.getvalue())
-
-    def call(self) -> ToolCall:
-        return ToolCall(self.id, self.name, self.arguments.getvalue() or ("{}" if self.is_json else ""), self.extra)
-
-
 class Machine:
     def __init__(
         self,
@@ -78,28 +60,41 @@ class Machine:
         choices: int = 1,
         require_reason: bool = True,
         max_chars: float = inf,
+        expects_output: bool = False,
+        ends_with_usage: bool = False,
+        ignores_index: bool = False,
     ) -> None:
+        """`expects_output`: an answer with neither output nor usage is no answer.
+
+        `ends_with_usage`: usage on a frame of its own after all output, and then the end mark, will do for a reason.
+        `ignores_index`: all events are of one choice, however the server numbers them.
+        """
         self.phase = Phase.NEW
         self.chunks = 0
         """How many frames had output."""
         self.settled = False
         """Every choice has its finish reason, the last of them on a frame with no output."""
+        self.is_amid_text = False
+        """The last frame added to the first choice's text, and no finish reason has come. `add_text` may follow."""
         self._count_usage, self._choices = count_usage, choices
         self._require_reason, self._max_chars = require_reason, max_chars
+        self._expects_output, self._ends_with_usage = expects_output, ends_with_usage
+        self._ignores_index = ignores_index
         self._response_id = self._model = ""
-        self._text, self._reasoning = StringIO(), StringIO()
+        self._first = Choice()
+        self._said = {0: self._first}
+        self._text = self._first.text
         self._chars = 0
-        self._refused = self._went_on = False
-        self._tools: list[_Tool] = []
-        self._slots: dict[object, _Tool] = {}
-        self._by_id: dict[str, _Tool] = {}
+        self._went_on = self._recapped = False
         self._reasons: dict[int, Reason] = {}
         self._unfinished: set[int] = set()
         self._usage: Usage | None = None
+        self._usage_fields: Json = {}
+        self._chunks_before_usage = 0
 
     def accept(self, events: Iterable[Event]) -> None:
         """Take the events of one frame. Raises `Fault`, and stays failed, if they break a rule."""
-        had_output = had_reason = False
+        had_output = had_reason = self.is_amid_text = False
         try:
             for kind, value, choice in events:
                 move = _STEPS[self.phase].get(kind)
@@ -107,8 +102,8 @@ class Machine:
                     known = kind if isinstance(kind, Kind) else "an unknown event"
                     raise Fault(Failure(Category.PROTOCOL, f"{known} came while the stream was {self.phase}"))
                 phase, is_output, handle = move
-                if choice and not 0 < choice < _MAX_CHOICES:
-                    raise Fault(Failure(Category.PROTOCOL, "the index of a choice is impossible"))
+                if choice:
+                    choice = self._checked(choice)
                 if is_output:
                     had_output = True
                     self._unfinished.add(choice)
@@ -124,36 +119,83 @@ class Machine:
         if had_output:
             self.chunks += 1
             self.settled = False
+            self.is_amid_text = kind is _TEXT and not (choice or self._reasons)
         elif had_reason:
             # Some gateways put "stop" on every frame, so it proves nothing before output or once more has followed.
             plain = not self.chunks and all(reason.meaning is State.COMPLETED for reason in self._reasons.values())
             self.settled = self._all_stopped() and not (plain or self._went_on)
 
+    def add_text(self, piece: str) -> None:
+        """As `accept` of one more piece of text, while `is_amid_text`."""
+        self._chars += len(piece)
+        if self._chars > self._max_chars:
+            self._chars -= len(piece)
+            return self.accept([(_TEXT, piece, 0)])  # which fails
+        self.chunks += 1
+        self._text.write(piece)
+        return None
+
     def outcome(self) -> Outcome:
         """What has been said so far, in the state `running` unless the answer is whole."""
         whole = self.phase is Phase.FINISHED or (self.settled and self.phase is not Phase.FAILED)
-        return Outcome(
+        first = self._first
+        outcome = Outcome(
             self._state() if whole else State.RUNNING,
-            self._text.getvalue(),
-            tuple([tool.call() for tool in self._tools]),
+            first.text.getvalue(),
+            tuple([tool.call() for tool in first.tools]),
             self._usage,
             self._model or None,
             self._response_id or None,
-            tuple([reason.word for _, reason in sorted(self._reasons.items()) if reason.word]),
+            tuple([word for index in sorted(self._reasons) if (word := self._word(index))]),
             self.chunks,
-            self._reasoning.getvalue(),
+            first.reasoning.getvalue(),
         )
+        if len(self._said) == 1:
+            return outcome
+        return outcome.replace(choices=tuple([self._outcome_of(index, whole) for index in sorted(self._said)]))
+
+    def _outcome_of(self, index: int, whole: bool) -> Outcome:
+        said = self._said[index]
+        state = self._state_of(index) if whole else State.RUNNING
+        calls = tuple([tool.call() for tool in said.tools])
+        return Outcome(state, said.text.getvalue(), calls, reasoning=said.reasoning.getvalue())
+
+    def _word(self, index: int) -> str:
+        reason = self._reasons[index]
+        return (self._said[index].tools and reason.word_with_tools) or reason.word
 
     def _state(self) -> State:
-        states = {reason.meaning for reason in self._reasons.values()}
-        if self._refused:
-            states.add(State.REFUSED)
-        if self._tools and not all(_is_json(tool.arguments.getvalue()) for tool in self._tools if tool.is_json):
+        if len(self._said) == 1 == self._choices:
+            return self._state_of(0)
+        states = {self._state_of(index) for index in self._said}
+        if len(self._unfinished | self._reasons.keys()) < self._choices:
             states.add(State.TRUNCATED)
-        for state in _WORST_FIRST:
-            if state in states:
-                return state
-        return State.COMPLETED
+        return next(state for state in _WORST_FIRST if state in states)
+
+    def _state_of(self, index: int) -> State:
+        said, reason = self._said[index], self._reasons.get(index)
+        if said.refused or (reason and reason.meaning is State.REFUSED):
+            return State.REFUSED
+        if self._lacks_tool(index) or (said.tools and not all(tool.can_run() for tool in said.tools)):
+            return State.TRUNCATED
+        return reason.meaning if reason and isinstance(reason.meaning, State) else State.COMPLETED
+
+    def _lacks_tool(self, index: int) -> bool:
+        reason = self._reasons.get(index)
+        if not (reason and reason.promises_tool):
+            return False
+        # Some gateways spread the one answer that was asked for over several choices.
+        places = self._said.values() if self._choices == 1 else [self._said[index]]
+        return not any(said.tools for said in places)
+
+    def _checked(self, index: int) -> int:
+        if self._ignores_index:
+            return 0
+        if not 0 < index < max(_MAX_CHOICES, self._choices):
+            raise Fault(Failure(Category.PROTOCOL, "the index of a choice is impossible"))
+        if index not in self._said:
+            self._said[index] = Choice()
+        return index
 
     def _all_stopped(self) -> bool:
         return not self._unfinished and len(self._reasons) >= self._choices
@@ -166,83 +208,79 @@ class Machine:
     def _on_started(self, names: tuple[str, str], _choice: int) -> None:
         self._response_id, self._model = names[0] or self._response_id, names[1] or self._model
 
+    def _on_started_late(self, names: tuple[str, str], choice: int) -> None:
+        if self._response_id or self._model:
+            raise Fault(Failure(Category.PROTOCOL, "a second answer began in the middle of the first"))
+        self._on_started(names, choice)
+
+    def _on_model(self, model: str, _choice: int) -> None:
+        self._model = model or self._model
+
     def _on_text(self, piece: str, choice: int) -> None:
         self._count(piece)
-        if not choice:
-            self._text.write(piece)
+        (self._said[choice].text if choice else self._text).write(piece)
 
     def _on_reasoning(self, piece: str, choice: int) -> None:
         self._count(piece)
-        if not choice:
-            self._reasoning.write(piece)
+        self._said[choice].reasoning.write(piece)
 
-    def _on_refusal(self, piece: str, _choice: int) -> None:
+    def _on_refusal(self, piece: str, choice: int) -> None:
         self._count(piece)
-        self._refused = True
+        self._said[choice].refused = True
 
     def _on_tool(self, piece: ToolPiece, choice: int) -> None:
-        arguments = piece.arguments
-        self._count(piece.id + piece.name + arguments)
-        if choice:
-            return
-        tool = self._slots.get(piece.slot)
-        if tool is None or piece.id or piece.name or piece.extra:
-            tool = self._tool_of(piece, tool)
-        self._slots[piece.slot] = self._slots[None] = self._by_id[tool.id] = tool
-        if piece.whole and arguments:
-            self._chars -= tool.arguments.tell()
-            tool.arguments = StringIO()
-        if tool.arguments.write(arguments):
-            tool.closed = arguments.rstrip().endswith("}")
-
-    def _tool_of(self, piece: ToolPiece, tool: _Tool | None) -> _Tool:
-        """Some servers give every call the same index, and some change the ID of a call half way."""
-        if piece.id and not (tool and tool.id == piece.id) and (piece.whole or not piece.name):
-            tool = self._by_id.get(piece.id, tool)
-        if tool is None or self._starts_another(tool, piece):
-            tool = _Tool(piece.id, piece.name, piece.is_json)
-            if piece.for_caller:
-                self._tools.append(tool)
-        tool.id, tool.name, tool.extra = tool.id or piece.id, tool.name or piece.name, piece.extra or tool.extra
-        return tool
-
-    @staticmethod
-    def _starts_another(tool: _Tool, piece: ToolPiece) -> bool:
-        if piece.id and tool.id:
-            return piece.id != tool.id and (bool(piece.name) or tool.is_whole())
-        if piece.name and tool.name:
-            return piece.name != tool.name or (piece.arguments[:1] == "{" and not piece.whole and tool.is_whole())
-        return False
+        self._count(piece.id + piece.name + piece.arguments)
+        self._chars -= self._said[choice].add_tool(piece)
 
     def _on_recap(self, events: list[Event], _choice: int) -> None:
         """The text is what the caller read, if there was any. Tool calls are completed from the recap."""
         has_text = self._text.tell() > 0
-        for kind, value, choice in events:
+        for kind, value, _ in events:
+            self._recapped = self._recapped or kind is not Kind.TEXT or bool(value)
             if kind is Kind.REFUSAL:
-                self._refused = True
+                self._first.refused = True
             elif kind is Kind.TOOL or (kind is Kind.TEXT and not has_text):
-                _HANDLERS[kind](self, value, choice)
+                _HANDLERS[kind](self, value, 0)
 
     def _on_usage(self, fields: Json, _choice: int) -> None:
-        earlier = self._usage.raw if self._usage else {}
-        self._usage = self._count_usage({**earlier, **{k: v for k, v in fields.items() if v is not None}})
+        self._usage_fields = {**self._usage_fields, **{k: v for k, v in fields.items() if v is not None}}
+        self._chunks_before_usage = self.chunks
+        try:
+            self._usage = self._count_usage(self._usage_fields)
+        except Fault:
+            self._usage = None  # an answer is not thrown away for impossible counts
 
     def _on_reason(self, reason: Reason, choice: int) -> None:
         if isinstance(reason.meaning, Category):
-            message = f"the provider gave up on the answer, with the finish reason {reason.word}"
-            raise Fault(Failure(reason.meaning, message, code=reason.word))
+            raise _given_up(reason, reason.meaning)
         # A gateway may repeat the reason as a plain "stop", which must not hide a "length".
-        if choice in self._unfinished or choice not in self._reasons or reason.meaning is not State.COMPLETED:
+        is_news = choice in self._unfinished and bool(reason.word)
+        if is_news or choice not in self._reasons or reason.meaning is not State.COMPLETED:
             self._reasons[choice] = reason
         self._unfinished.discard(choice)
 
     def _on_finished(self, marked: bool, _choice: int) -> None:
-        if self.phase is Phase.FINISHED or self._all_stopped():
+        if self.phase is Phase.FINISHED:
             return
-        if not marked or self.phase is Phase.NEW:
-            raise Fault(Failure(Category.STREAM_INTERRUPTED, "the stream ended before the answer did"))
-        if self._require_reason and not (self._reasons and self._unfinished <= self._reasons.keys()):
-            raise Fault(Failure(Category.STREAM_INTERRUPTED, _NO_REASON))
+        if not self._all_stopped():
+            if not marked or self.phase is Phase.NEW:
+                raise Fault(Failure(Category.STREAM_INTERRUPTED, "the stream ended before the answer did"))
+            has_reasons = self._reasons and self._unfinished <= self._reasons.keys()
+            if self._require_reason and not (has_reasons or self._usage_came_last()):
+                raise Fault(Failure(Category.STREAM_INTERRUPTED, _NO_REASON))
+        is_empty = self.phase is Phase.OPEN and not self._recapped
+        for index, reason in self._reasons.items():
+            if reason.promises_tool and (is_empty or reason.meaning is not State.COMPLETED) and self._lacks_tool(index):
+                raise _given_up(reason, Category.SERVER_ERROR)
+        if is_empty and self._expects_output and not (self._usage and any(self._usage.counts)):
+            explained = any(reason.meaning is not State.COMPLETED for reason in self._reasons.values())
+            if not explained:
+                raise Fault(Failure(Category.SERVER_ERROR, "the answer is empty, and no tokens were counted for it"))
+
+    def _usage_came_last(self) -> bool:
+        """A proxy adds an end mark to a cut stream, but only the server that finished knows the count."""
+        is_counted = self._usage is not None and self._usage.output_tokens > 0
+        return self._ends_with_usage and is_counted and 0 < self._chunks_before_usage == self.chunks
 
     def _on_failed(self, failure: Failure, _choice: int) -> None:
         raise Fault(failure)
@@ -250,6 +288,8 @@ class Machine:
 
 _HANDLERS: dict[Kind, Callable[[Machine, Any, int], None]] = {
     Kind.STARTED: Machine._on_started,
+    Kind.STARTED_LATE: Machine._on_started_late,
+    Kind.MODEL: Machine._on_model,
     Kind.TEXT: Machine._on_text,
     Kind.REFUSAL: Machine._on_refusal,
     Kind.REASONING: Machine._on_reasoning,
@@ -266,10 +306,6 @@ _STEPS = {
 }
 
 
-def _is_json(arguments: str) -> bool:
-    """No arguments at all are whole too: that is how some servers call a function that takes none."""
-    try:
-        json.loads(arguments.strip() or "{}", strict=False)
-    except (ValueError, RecursionError):
-        return False
-    return True
+def _given_up(reason: Reason, category: Category) -> Fault:
+    message = f"the provider gave up on the answer, with the finish reason {reason.word}"
+    return Fault(Failure(category, message, code=reason.word))

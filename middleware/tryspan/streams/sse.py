@@ -54,7 +54,7 @@ class Framing:
                 name = field
                 data.append(value)
         text = b"\n".join(data)
-        if text.strip() and (name not in (b"ping", b"keepalive") or text[:1] == b"{"):
+        if text.strip() not in (b"", b"null") and (name not in (b"ping", b"keepalive") or text[:1] == b"{"):
             return block + b"\n\n", name, text
         is_comment = block[:1] == b":" and block.isascii() and b"\n" not in block
         return block + b"\n\n" if is_comment else b"", name, b""  # SDKs crash on other frames that have no data

@@ -9,12 +9,13 @@ from typing import Any
 
 from ..core.journal import Journal
 from ..core.json_values import loads
-from ..core.values import Json
+from ..core.values import Json, Outcome, State
 
 MAX_TEXT_CHARS = 4096
 MAX_ATTRIBUTE_CHARS = 32_768
 _MAX_ITEMS, _MAX_DEPTH = 64, 12
 _VARIABLES = ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+_FINISH_REASONS = {State.COMPLETED: "stop", State.TRUNCATED: "length", State.REFUSED: "content_filter"}
 
 
 def wanted_by_environment() -> bool:
@@ -36,16 +37,24 @@ def content_of(journal: Journal) -> dict[str, str]:
 
     instructions, messages, tools = call.dialect.prompt_parts(loads(call.request.content))
     outcome = journal.outcome
-    parts: list[Json] = [{"type": "text", "content": outcome.text}] if outcome.text else []
-    parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in outcome.tool_calls]
-    reason = outcome.finish_reasons[0] if outcome.finish_reasons else "error"
+    answers = [_answer(choice) for choice in outcome.choices or (outcome,)]
+    was_answered = outcome.finish_reasons or any(answer["parts"] for answer in answers)
     found = {
         "gen_ai.system_instructions": instructions,
         "gen_ai.input.messages": messages,
         "gen_ai.tool.definitions": tools,
-        "gen_ai.output.messages": [{"role": "assistant", "parts": parts, "finish_reason": reason}] if parts else [],
+        "gen_ai.output.messages": answers if was_answered else [],
     }
     return {name: _bounded(items, scrub) for name, items in found.items() if items}
+
+
+def _answer(choice: Outcome) -> Json:
+    texts = (("reasoning", choice.reasoning), ("text", choice.text))
+    parts: list[Json] = [{"type": kind, "content": text} for kind, text in texts if text]
+    parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in choice.tool_calls]
+    calls_tools = choice.tool_calls and choice.state is State.COMPLETED
+    reason = "tool_call" if calls_tools else _FINISH_REASONS.get(choice.state, "error")
+    return {"role": "assistant", "parts": parts, "finish_reason": reason}
 
 
 def _bounded(items: list[Json], scrub: Callable[[str], str]) -> str:

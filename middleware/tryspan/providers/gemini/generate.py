@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig
+from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, nested
 from ...core.values import Category, Failure, Json, Outcome, State, Usage
 from ...streams.events import Event, Kind, Reason, ToolPiece
 from ...streams.sse import Frame, Framing
 from ..dialect import Dialect, started, unreadable, usage_events
+from ..messages import Prompt
+from ..vectors import flaws_of
+from .prompts import prompt_of
 
-_FILTERS = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "MODEL_ARMOR", "LANGUAGE")
+_REMOTE_TOOLS = ("mcpServers", "mcp_servers", "codeExecution", "code_execution")
 _NOT_OUTPUT = {"text", "thought", "thoughtSignature"}
 
 
@@ -25,14 +28,16 @@ class _PlainFraming(Framing):
 
 class GenerateContent(Dialect):
     operation = "generate_content"
-    guarded = True
+    guarded = expects_output = True
     framing = _PlainFraming
     reasons: ClassVar = {
-        **dict.fromkeys(("max_tokens", "continuation"), State.TRUNCATED),
-        **dict.fromkeys(("unexpected_tool_call", "too_many_tool_calls"), Category.SERVER_ERROR),
+        **dict.fromkeys(("max_tokens", "continuation", "unexpected_tool_call"), State.TRUNCATED),
+        **dict.fromkeys(("language", "model_armor", "escalation", "pup_limited_disabled"), State.REFUSED),
+        "too_many_tool_calls": Category.SERVER_ERROR,
         **dict.fromkeys(("other", "image_other", "no_image"), Category.UNKNOWN),
         "missing_thought_signature": Category.INVALID_REQUEST,
     }
+    tool_reasons = ("unexpected_tool_call",)  # with the call in hand, an agent can tell the model and go on
     parameters: ClassVar = {
         "generationConfig.maxOutputTokens": ("gen_ai.request.max_tokens", int),
         "generationConfig.temperature": ("gen_ai.request.temperature", float),
@@ -47,7 +52,7 @@ class GenerateContent(Dialect):
     }
 
     def has_side_effects(self, body: Json) -> bool:
-        return any("mcpServers" in tool or "codeExecution" in tool for tool in as_dicts(body.get("tools")))
+        return any(name in tool for tool in nested(body.get("tools")) for name in _REMOTE_TOOLS)
 
     def held_by_account(self, body: Json) -> Iterator[object]:
         yield body.get("cachedContent")
@@ -59,18 +64,23 @@ class GenerateContent(Dialect):
                 yield dig(part, "fileData.fileUri") or dig(part, "fileData.file_uri")
 
     def choices(self, body: Json) -> int:
-        return as_index(dig(body, "generationConfig.candidateCount")) or 1
+        return max(as_index(dig(body, "generationConfig.candidateCount")), 1)
 
-    def prompt(self, body: Json) -> tuple[Any, Any, Any]:
-        return body.get("systemInstruction"), body.get("contents"), body.get("tools")
+    def prompt_parts(self, body: Json) -> Prompt:
+        return prompt_of(body)
 
     def request_id_in_body(self, outcome: Outcome, failure: Failure | None) -> str | None:
         return outcome.response_id
 
     def whole_events(self, data: Json) -> list[Event]:
-        said = any(dig(each, "content.parts") or each.get("finishReason") for each in as_dicts(data.get("candidates")))
+        candidates = as_dicts(data.get("candidates"))
+        said = any(dig(each, "content.parts") or each.get("finishReason") for each in candidates)
         if not (said or dig(data, "promptFeedback.blockReason")):
             return [unreadable("the server answered 200, but with no answer")]
+        for index, candidate in enumerate(candidates):
+            candidate["index"] = index  # the caller reads them by position
+            if candidate.get("continuationToken") and not candidate.get("finishReason"):
+                candidate["finishReason"] = "CONTINUATION"
         return self.frame_events(data, True)
 
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
@@ -91,14 +101,6 @@ class GenerateContent(Dialect):
             events += [(Kind.REASON, Reason(as_name(blocked), State.REFUSED), 0), (Kind.FINISHED, True, 0)]
         return events
 
-    def reason(self, word: Any, choice: int = 0) -> Event:
-        word = as_name(word)
-        if word.endswith(_FILTERS):
-            return Kind.REASON, Reason(word, State.REFUSED), choice
-        if word.startswith("MALFORMED_"):
-            return Kind.REASON, Reason(word, Category.SERVER_ERROR), choice
-        return super().reason(word, choice)
-
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("promptTokenCount") is None and raw.get("candidatesTokenCount") is None:
             return None
@@ -115,18 +117,21 @@ class GenerateContent(Dialect):
 
 class EmbedContent(GenerateContent):
     operation = "embeddings"
-    guarded = False
+    guarded = expects_output = False
 
     def whole_events(self, data: Json) -> list[Event]:
-        if not (data.get("embeddings") or data.get("embedding")):
-            return [unreadable("the server answered 200, but with no embeddings")]
         return [started(data), *usage_events(data.get("usageMetadata"))]
+
+    def flaws(self, data: Json, body: Json) -> list[Event]:
+        given = data.get("embeddings") or data.get("embedding") or []
+        vectors = [as_dict(each).get("values") for each in (given if type(given) is list else [given])]
+        return flaws_of(vectors, len(as_dicts(body.get("requests"))))
 
 
 def _tool_piece(call: Json) -> ToolPiece:
     """A call comes whole, unless Vertex was asked to stream arguments: those are kept as its lines of `partialArgs`."""
     call_id, name = as_text(call.get("id")), as_text(call.get("name"))
-    if name and not (call.get("willContinue") or call.get("partialArgs")):
+    if (name or call.get("args")) and not (call.get("willContinue") or call.get("partialArgs")):
         return ToolPiece(object(), call_id, name, as_arguments(call.get("args")))
     lines = "".join(json.dumps(each) + "\n" for each in as_dicts(call.get("partialArgs")))
     return ToolPiece(object() if name else None, call_id, name, lines, is_json=False)

@@ -7,26 +7,33 @@ from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_text, dig, is_filled
 from ...core.values import Category, Json, State, ToolCall, Usage
-from ...streams.events import Event, Kind, ToolPiece
+from ...streams.events import Event, Kind, Reason, ToolPiece
 from ..dialect import Dialect, failed, started, unreadable, usage_events
 from ..failures import failure_of
+from ..messages import Prompt
+from ..vectors import flaws_of
+from .items import offers_remote_tool
+from .prompts import chat_prompt
 
 _TEXT, _TOOL = Kind.TEXT, Kind.TOOL  # looked up once: these are the hottest lines of a stream
 _OTHER_OUTPUT = {"audio", "images", "reasoning_details", "executed_tools"}
+_END_OF_AUDIO = Reason("", State.COMPLETED)
+_USUAL_FIELDS = frozenset(
+    {"id", "object", "created", "model", "choices", "usage", "service_tier", "system_fingerprint", "obfuscation"}
+    | {"index", "delta", "finish_reason", "logprobs"}
+)
 
 
 class Chat(Dialect):
     operation = "chat"
     guarded = True
-    reasons: ClassVar = {
-        **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), State.TRUNCATED),
-        **dict.fromkeys(("content_filter", "refusal", "sensitive", "safety"), State.REFUSED),
-        **dict.fromkeys(
-            ("error", "abort", "aborted", "network_error", "malformed_function_call", "function_call_filter"),
-            Category.SERVER_ERROR,
-        ),
-        "insufficient_system_resource": Category.OVERLOADED,
+    expects_output = ends_with_usage = True
+    # Routers pass on the words of the APIs behind them.
+    reasons: ClassVar = dict.fromkeys(("server_timeout", "unexpected_tool_call"), State.TRUNCATED) | {
+        "function_call_filter": Category.SERVER_ERROR
     }
+    tool_reasons = ("tool_calls", "tool_call", "tool_use", "function_call", "unexpected_tool_call")
+    requests_left_headers = (*Dialect.requests_left_headers, "x-ratelimit-remaining-req-minute")
     parameters: ClassVar = {
         "max_tokens": ("gen_ai.request.max_tokens", int),
         "max_completion_tokens": ("gen_ai.request.max_tokens", int),
@@ -43,21 +50,23 @@ class Chat(Dialect):
     }
 
     def has_side_effects(self, body: Json) -> bool:
-        return "tools" in body and any(tool.get("type") == "mcp" for tool in as_dicts(body.get("tools")))
+        if body.get("mcp_servers") or ("tools" in body and offers_remote_tool(body)):
+            return True
+        return any("tools" in each and offers_remote_tool(each) for each in as_dicts(body.get("messages")))
 
     def held_by_account(self, body: Json) -> Iterator[object]:
         parts = (part for message in as_dicts(body.get("messages")) for part in as_dicts(message.get("content")))
         return (dig(part, "file.file_id") for part in parts)
 
     def choices(self, body: Json) -> int:
-        return as_index(body.get("n")) or 1
+        return max(as_index(body.get("n")), 1)
 
     def asking_for_usage(self, body: Json) -> Json | None:
         options = as_dict(body.get("stream_options"))
         return None if "include_usage" in options else {"stream_options": {**options, "include_usage": True}}
 
-    def prompt(self, body: Json) -> tuple[Any, Any, Any]:
-        return None, body.get("messages") or body.get("prompt"), body.get("tools")
+    def prompt_parts(self, body: Json) -> Prompt:
+        return chat_prompt(body)
 
     def wants_reasoning_back(self, provider: str) -> bool:
         return provider == "deepseek"  # others refuse the field
@@ -90,6 +99,13 @@ class Chat(Dialect):
             return True
         return self.reason(choice.get("finish_reason"))[1].meaning is not State.COMPLETED
 
+    def plain_text(self, data: Any) -> object:
+        (choice,) = data["choices"]
+        delta = choice["delta"]
+        says_more = len(delta) > 1 or choice.get("index") or choice.get("finish_reason") or data.get("usage")
+        is_usual = _USUAL_FIELDS.issuperset(data) and _USUAL_FIELDS.issuperset(choice) and data.get("object") != "error"
+        return is_usual and not says_more and delta["content"]
+
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
         events = [started(data)] if opening else []
         if usage := data.get("usage"):
@@ -118,7 +134,15 @@ class Chat(Dialect):
         if "error" in choice and is_filled(choice.get("error")):
             events.append(failed(failure_of(choice)))
         elif (reason := choice.get("finish_reason")) and reason != "null":
-            events.append(self.reason(reason, index))
+            events.append(self._finish(reason, choice.get("native_finish_reason"), index))
+
+    def _finish(self, word: Any, native: Any, index: int) -> Event:
+        """A router says "stop" for an ending that it does not know, and gives the real one beside it."""
+        event = self.reason(word, index)
+        if native and event[1].meaning is State.COMPLETED:
+            behind = self.reason(native, index)
+            return event if behind[1].meaning is State.COMPLETED else behind
+        return event
 
     def _add_rest(self, events: list[Event], delta: Json, content: Any, index: int) -> None:
         """All that is neither plain text nor a tool call."""
@@ -135,7 +159,9 @@ class Chat(Dialect):
         if reasoning := as_text(delta.get("reasoning_content") or delta.get("reasoning")):
             events.append((Kind.REASONING, reasoning, index))
         elif (others := _OTHER_OUTPUT & delta.keys()) and any(is_filled(delta[name]) for name in others):
-            events.append((Kind.OUTPUT, None, index))
+            is_last = [name for name, value in as_dict(delta.get("audio")).items() if value] == ["expires_at"]
+            # An audio stream has no finish reason: it ends by saying when the audio expires.
+            events.append((Kind.REASON, _END_OF_AUDIO, index) if is_last else (Kind.OUTPUT, None, index))
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("prompt_tokens") is None and raw.get("completion_tokens") is None:
@@ -174,17 +200,26 @@ def _add_tool_calls(events: list[Event], calls: Any, legacy: Any, index: int, wh
 class Completions(Chat):
     operation = "text_completion"
 
+    def choices(self, body: Json) -> int:
+        return super().choices(body) * (_count_of(body.get("prompt")) or 1)
+
 
 class Embeddings(Chat):
     operation = "embeddings"
-    guarded = False
+    guarded = expects_output = False
     parameters: ClassVar = {
         "dimensions": ("gen_ai.embeddings.dimension.count", int),
         "encoding_format": ("gen_ai.request.encoding_formats", list),
     }
 
     def whole_events(self, data: Json) -> list[Event]:
-        vectors = as_dicts(data.get("data"))
-        if not vectors or not all(each.get("embedding") for each in vectors):
-            return [unreadable("the server answered 200, but with no embeddings")]
         return [started(data), *usage_events(data.get("usage"))]
+
+    def flaws(self, data: Json, body: Json) -> list[Event]:
+        items = data["data"] if type(data.get("data")) is list else []
+        return flaws_of([as_dict(each).get("embedding") for each in items], _count_of(body.get("input")))
+
+
+def _count_of(texts: Any) -> int:
+    """How many texts a batch has, each a string or a list of tokens. 0 for what is no such batch."""
+    return len(texts) if texts and type(texts) is list and type(texts[0]) in (str, list) else 0

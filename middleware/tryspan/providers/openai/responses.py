@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
+from ...core.json_values import as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
 from ...core.values import Category, Failure, Json, State, Usage
 from ...streams.events import END_MARK, OUTPUT, PROGRESS, Event, Kind, Reason, ToolPiece
 from ..dialect import Dialect, failed, started, unreadable, usage_events
 from ..failures import failure_of
+from ..messages import Prompt
+from .items import call_in, offers_remote_tool, tools_of
+from .prompts import responses_prompt
 
 _DELTAS = {
     "response.output_text.delta": Kind.TEXT,
@@ -19,11 +22,15 @@ _DELTAS = {
 }
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
+_WRITTEN = ("message", "function_call", "custom_tool_call")
+_STOP = Reason("stop", State.COMPLETED, word_with_tools="tool_calls")
 
 
 class Responses(Dialect):
     operation = "chat"
-    guarded = True
+    text_head = b"event: response.output_text.delta\ndata: "
+    guarded = expects_output = True
+    reasons: ClassVar = {"cancelled": Category.UNKNOWN}  # someone meant it to stop, so it is not tried again
     parameters: ClassVar = {
         "max_output_tokens": ("gen_ai.request.max_tokens", int),
         "temperature": ("gen_ai.request.temperature", float),
@@ -36,14 +43,13 @@ class Responses(Dialect):
     }
 
     def has_side_effects(self, body: Json) -> bool:
-        def acts(tool: Json) -> bool:
-            hosted = as_text(dig(tool, "environment.type")).startswith("container")
-            return hosted or "container" in tool or tool.get("type") in ("mcp", "code_interpreter")
-
-        if body.get("background") or body.get("conversation") or any(map(acts, as_dicts(body.get("tools")))):
+        if body.get("background") or body.get("conversation") or offers_remote_tool(body):
             return True
-        # The tool itself may be in a stored prompt.
-        return any(item.get("type") == "mcp_approval_response" for item in as_dicts(body.get("input")))
+        # An item can add tools. The one that an approval is for may be in a stored prompt.
+        return any(
+            item.get("type") == "mcp_approval_response" or ("tools" in item and offers_remote_tool(item))
+            for item in as_dicts(body.get("input"))
+        )
 
     def may_be_queued(self, body: Json) -> bool:
         return bool(body.get("background"))
@@ -51,11 +57,12 @@ class Responses(Dialect):
     def held_by_account(self, body: Json) -> Iterator[object]:
         yield from (body.get("previous_response_id"), dig(body, "conversation.id") or body.get("conversation"))
         yield dig(body, "prompt.id")
-        for tool in as_dicts(body.get("tools")):
+        items = as_dicts(body.get("input"))
+        for tool in (tool for holder in (body, *items) if "tools" in holder for tool in tools_of(holder)):
             yield tool.get("container")
             for ids in (tool.get("vector_store_ids"), dig(tool, "container.file_ids")):
                 yield from ids if type(ids) is list else ()
-        for item in as_dicts(body.get("input")):
+        for item in items:
             yield from (part.get("file_id") for part in as_dicts(item.get("content") or item.get("output")))
 
     def needs_provider_state(self, body: Json) -> bool:
@@ -66,8 +73,8 @@ class Responses(Dialect):
     def stores_reply(self, body: Json) -> bool:
         return body.get("store") is not False
 
-    def prompt(self, body: Json) -> tuple[Any, Any, Any]:
-        return body.get("instructions"), body.get("input"), body.get("tools")
+    def prompt_parts(self, body: Json) -> Prompt:
+        return responses_prompt(body)
 
     def shows_failure(self, data: Any) -> bool:
         return type(data) is dict and data.get("type") in ("error", *_ENDS) and not data.get("error")
@@ -79,6 +86,9 @@ class Responses(Dialect):
         if type(data.get("output")) is not list and status not in ("failed", "incomplete", "cancelled"):
             return [unreadable("the server answered 200, but with no output")]
         return [started(data), *self._ending(data, as_text(status))]
+
+    def plain_text(self, data: Any) -> object:
+        return data["type"] == "response.output_text.delta" and "error" not in data and data["delta"]
 
     def frame_events(self, data: Json, opening: bool) -> list[Event]:
         name = as_text(data.get("type"))
@@ -102,29 +112,33 @@ class Responses(Dialect):
             item = as_dict(data.get("item"))
             if item.get("type") in ("message", "reasoning"):
                 return [PROGRESS]
+            if name.endswith("added") and item.get("type") not in _WRITTEN:
+                return [OUTPUT]  # who runs a built-in tool, and on what, is known when it is done
             return _item_events(item, slot)
         if name in _ENDS:
             response = as_dict(data.get("response"))
             status = as_text(response.get("status")) if name in ("response.completed", "response.done") else ""
-            events = self._ending(response, status or name.removeprefix("response."))
+            events = [(Kind.MODEL, as_name(response.get("model")), 0)]
+            events += self._ending(response, status or name.removeprefix("response."))
             return events if events[-1][0] is Kind.FAILED else [*events, END_MARK]
         if name in ("keepalive", "ping", "response.keep_alive"):
             return []
         return [OUTPUT if name.endswith((".delta", ".partial_image")) else PROGRESS]
 
     def _ending(self, response: Json, status: str) -> list[Event]:
-        items = enumerate(as_dicts(response.get("output")))
-        recap = [event for slot, item in items for event in _item_events(item, slot)]
+        items = as_dicts(response.get("output"))
+        recap = [event for slot, item in enumerate(items) for event in _item_events(item, slot)]
         events = [*usage_events(response.get("usage")), (Kind.RECAP, recap, 0)]
         if is_filled(response.get("error")):
             return [*events, failed(failure_of({"error": response["error"]}))]
-        if status in ("failed", "cancelled"):
-            category = Category.SERVER_ERROR if status == "failed" else Category.UNKNOWN
-            return [*events, failed(Failure(category, f"the provider ended the response as {status}"))]
-        reason = Reason("stop", State.COMPLETED)
-        if status == "incomplete":
-            word = as_name(dig(response, "incomplete_details.reason")) or status
-            reason = Reason(word, State.REFUSED if word == "content_filter" else State.TRUNCATED)
+        meaning = self.reason(status)[1].meaning
+        if isinstance(meaning, Category):
+            return [*events, failed(Failure(meaning, f"the provider ended the response as {as_name(status)}"))]
+        reason, why = _STOP, as_dict(response.get("incomplete_details")).get("reason")
+        is_cut = any(item.get("status") == "incomplete" and item.get("type") in _WRITTEN for item in items)
+        if why or is_cut or meaning is not State.COMPLETED:
+            is_refused = self.reason(why or status)[1].meaning is State.REFUSED
+            reason = Reason(as_name(why) or "incomplete", State.REFUSED if is_refused else State.TRUNCATED)
         return [*events, (Kind.REASON, reason, 0)]
 
     def usage(self, raw: Json) -> Usage | None:
@@ -144,6 +158,7 @@ class ResumedResponse(Responses):
     """The stream of a response that was made earlier. Its end is checked, but it is no new inference."""
 
     operation = ""
+    expects_output = False
 
     def usage(self, raw: Json) -> Usage | None:
         return None
@@ -151,13 +166,10 @@ class ResumedResponse(Responses):
 
 def _item_events(item: Json, slot: int) -> list[Event]:
     kind = item.get("type")
-    if kind in ("function_call", "custom_tool_call"):
-        is_json = kind == "function_call"
-        arguments = as_arguments(item.get("arguments" if is_json else "input"))
-        piece = ToolPiece(slot, as_text(item.get("call_id")), as_text(item.get("name")), arguments, True, is_json)
-        return [(Kind.TOOL, piece, 0)]
     if kind != "message":
-        return [OUTPUT]
+        if not (call := call_in(item)):
+            return [OUTPUT]
+        return [(Kind.TOOL, ToolPiece(slot, call.id, call.name, call.arguments, True, kind != "custom_tool_call"), 0)]
     return [
         (Kind.TEXT, as_text(part.get("text")), 0) if part["type"] == "output_text" else (Kind.REFUSAL, "", 0)
         for part in as_dicts(item.get("content"))

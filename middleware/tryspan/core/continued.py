@@ -1,0 +1,28 @@
+"""One record for an answer that an SDK put together from several calls, each going on where the last stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .journal import Journal
+from .values import CallRecord, State, Usage
+
+
+def joined_record(journals: Sequence[Journal]) -> CallRecord:
+    """The last call says how the answer ended."""
+    records = [journal.record for journal in journals]
+    last = records[-1]
+    text = "".join(each.text or each.partial_text for each in records)
+    counts = [each.usage.counts for each in records if each.usage]
+    totals = [sum(column) for column in zip(*counts, strict=True)]
+    attempts = [attempt for each in records for attempt in each.attempts]
+    calls = tuple([call for journal in journals for call in journal.outcome.tool_calls])
+    return replace(
+        last,
+        text=None if last.text is None else text,
+        partial_text=text if last.text is None else "",
+        tool_calls=calls if last.state is State.COMPLETED else (),
+        usage=Usage(totals[0], totals[1], totals[2], totals[3], totals[4]) if counts else None,
+        attempts=tuple([replace(attempt, number=number) for number, attempt in enumerate(attempts, 1)]),
+    )
