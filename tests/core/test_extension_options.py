@@ -131,7 +131,7 @@ class Say(tryspan.Dialect):
 
 
 async def test_a_registered_dialect_is_retried_and_judged(chat, monkeypatch, request):
-    monkeypatch.setattr(routes, "_INFERENCE", list(routes._INFERENCE))
+    monkeypatch.setattr(routes, "_REGISTERED", [])
     request.addfinalizer(routes.route_of.cache_clear)
     with pytest.raises(ValueError, match="operation"):
         tryspan.register_dialect("/say$", tryspan.Dialect())

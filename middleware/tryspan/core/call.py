@@ -13,6 +13,7 @@ from .errors import Fault
 from .journal import Attempt, Journal
 from .operations import Operation
 from .request import BaseCall
+from .retry_hooks import RetryHooks
 from .store import Store, Table
 from .traffic import Traffic
 from .values import KEY_FAULTS, TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
@@ -79,6 +80,7 @@ class Call(BaseCall):
     """Awaited just before each request is sent. A reply takes the request's place."""
     on_attempt: tuple[Callable[[Attempt], None], ...] = field(default=(), repr=False)
     """Told of each attempt that is made for this copy of the call."""
+    retry_hooks: RetryHooks | None = field(default=None, repr=False)
 
     classify: Callable[[Reply], Category | None] | None = field(default=None, repr=False)
     store: Store = field(default=_SET_BY_CHAIN, repr=False)
@@ -146,10 +148,10 @@ class Call(BaseCall):
         if self.classify and failure is not CANCELLED and (category := self.classify(reply)) is not None:
             if category not in tuple(Category):
                 raise TypeError(f"classify must return a tryspan.Category or None, not {category!r}")
-            failure = failure.replace(category=Category(category), from_intermediary=False)
+            failure = failure.replace(category=Category(category), from_intermediary=False, may_pass=False)
         if failure.category in KEY_FAULTS and not failure.from_intermediary:
             stop: StopReason | None = StopReason.KEYS_EXHAUSTED  # unless a layer above has another key
-        elif failure.final or failure.category not in TRANSIENT:
+        elif failure.final or not (failure.category in TRANSIENT or failure.may_pass):
             stop = StopReason.NOT_RETRYABLE
         else:
             stop = self.reason_not_to_resend(failure)

@@ -20,6 +20,7 @@ from .links import end_if_judged, link
 from .listeners import Callbacks
 from .operations import CURRENT, new_id
 from .records import remember
+from .request import BaseCall
 from .store import Store
 from .values import FINISHED, KEY_FAULTS, Category, Failure, State, StopReason
 
@@ -146,7 +147,18 @@ def _reason_not_to_send(call: Call) -> Failure | None:
     here = next((each for each in reversed(attempts) if each.call.target.index == call.target.index), last)
     if here.failure and here.failure.category in KEY_FAULTS and _is_the_same_request(call, here):
         return here.failure.replace(stop_reason=StopReason.KEYS_EXHAUSTED)
-    return _MAY_HAVE_ACTED if not call.repeatable and any(map(_is_in_doubt, attempts)) else None
+    in_doubt = (each for each in attempts if _is_in_doubt(each) and not _is_known_as_a_repeat(call, each))
+    return _MAY_HAVE_ACTED if not call.repeatable and any(in_doubt) else None
+
+
+def _is_known_as_a_repeat(call: Call, earlier: Attempt) -> bool:
+    """An idempotency key means nothing to another server, or to another account."""
+
+    def identity(each: BaseCall) -> tuple[object, ...]:
+        account = each.credential and each.credential.id
+        return each.idempotency_key, account, each.target.origin, each.request.path, each.request.content
+
+    return call.idempotency_key is not None and identity(call) == identity(earlier.call)
 
 
 def _is_the_same_request(call: Call, earlier: Attempt) -> bool:

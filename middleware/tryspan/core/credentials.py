@@ -6,7 +6,6 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from urllib.parse import quote
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _SHORTEST_SECRET = 6  # anything shorter is a placeholder such as "x", and scrubbing it would garble the message
@@ -33,16 +32,17 @@ class Credential:
 
     @cached_property
     def _echo(self) -> re.Pattern[bytes]:
-        """The key as written, or with its punctuation escaped for JSON or for a URL."""
+        """The key as written, or escaped for JSON, or percent-encoded once or more."""
 
         def forms(char: str) -> str:
             if char.isalnum():
-                return char
-            escapes = {char, "\\" + char, f"\\u{ord(char):04x}", f"\\u{ord(char):04X}", quote(char, safe="")}
-            return f"(?:{'|'.join(map(re.escape, sorted(escapes)))})"
+                return f"(?:{char}|%(?i:{ord(char):02x}))"
+            return rf"(?:%(?:25)*(?i:{ord(char):02x})|\\u(?i:{ord(char):04x})|\\?{re.escape(char)})"
 
         pattern = "".join(map(forms, self.secret))
-        return re.compile((pattern if len(self.secret) >= _SHORTEST_UNIQUE else rf"(?<!\w){pattern}(?!\w)").encode())
+        if len(self.secret) < _SHORTEST_UNIQUE:
+            pattern = rf"(?:(?<!\w)|(?<=%\w\w)){pattern}(?!\w)"
+        return re.compile(pattern.encode())
 
 
 def without_keys(headers: Mapping[str, str]) -> dict[str, str]:

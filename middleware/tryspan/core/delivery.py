@@ -108,7 +108,7 @@ class LiveBody(Body):
         raise await self._fail(CANCELLED if journal.cancelled else failure)
 
     async def close(self) -> None:
-        await self._end()
+        await self._end(failure=self.inner.failure if isinstance(self.inner, JudgedBody) else None)
 
     def abort(self) -> None:
         self._journal.cancel()

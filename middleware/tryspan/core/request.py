@@ -16,6 +16,7 @@ from .json_values import dumps
 from .limits import Limits
 from .values import Failure, Frozen, Json, StopReason
 
+IDEMPOTENCY_HEADER = "idempotency-key"
 _NOT_AN_ID = re.compile(r"[a-z_]*|v\d\w*")
 
 
@@ -34,8 +35,10 @@ class Request(Frozen):
     model_in_path: str | None = None
     streams: bool = False
     """The path, or the SDK's method, asks for a stream whatever the body says."""
-    read_only: bool = False
-    """An endpoint that is not inference, and that changes nothing."""
+    harmless: bool = False
+    """It is not inference, and sending it twice does no more than sending it once."""
+    idempotency_key: str | None = field(default=None, repr=False)
+    """The one that the client put in its headers."""
     hides_usage: bool = False
     """It was tryspan that asked the stream for its usage, so the caller does not expect that event."""
 
@@ -102,7 +105,13 @@ class BaseCall(Frozen):
     def repeatable(self) -> bool:
         """Sending it twice does no harm."""
         body = self.request.body
-        return self.request.read_only if body is None else not self.dialect.has_side_effects(body)
+        return self.request.harmless if body is None else not self.dialect.has_side_effects(body)
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """With one, the same account at the same server acts on the same request only once."""
+        added = (value for name, value in self.request.headers.items() if name.lower() == IDEMPOTENCY_HEADER)
+        return next(added, self.request.idempotency_key) or None
 
     @property
     def endpoint(self) -> str:
@@ -128,7 +137,7 @@ class BaseCall(Frozen):
 
     def reason_not_to_resend(self, failure: Failure) -> StopReason | None:
         """Why the request must not go out again after this failure, with any key or to any target."""
-        if not (failure.not_acted_on or self.repeatable):
+        if not (failure.not_acted_on or self.repeatable or self.idempotency_key):
             return StopReason.UNSAFE_TO_REPEAT
         return StopReason.ATTEMPTS_EXHAUSTED if self.once else None
 

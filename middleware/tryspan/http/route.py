@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..core.call import Call
@@ -18,21 +19,36 @@ class Route(NamedTuple):
     dialect: BaseDialect
     unread: BaseDialect
     """For a request whose body is not a JSON object."""
-    read_only: bool = False
+    harmless: bool | Callable[[Json], bool] = False
+    """Whether a request that is not inference may be sent twice, or a function that tells from its body."""
     model: str | None = None
     stream: bool = False
 
     def body_of(self, content: bytes) -> Json | None:
-        try:
-            body = loads(content) if self.dialect.operation else None
-        except ValueError:
-            return None
-        return body if type(body) is dict else None
+        return _object_in(content) if self.dialect.operation else None
 
-    def call(self, body: Json | None, content: bytes, native: Any = None, stream: bool = False, **fields: Any) -> Call:
+    def call(
+        self,
+        body: Json | None,
+        content: bytes,
+        native: Any = None,
+        stream: bool = False,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Call:
         """`stream` counts only for an endpoint that is not inference: the others say it themselves."""
+        method, path, harmless = self.method, self.path, self.harmless
         if body is None:
-            request = Request(self.method, self.path, None, {}, content, native, None, stream, self.read_only)
+            harmless = harmless(_object_in(content) or {}) if callable(harmless) else harmless
+            request = Request(method, path, None, {}, content, native, None, stream, harmless, idempotency_key)
             return Call(request, self.unread, self.target, **fields)
-        request = Request(self.method, self.path, body, {}, content, native, self.model, self.stream)
+        request = Request(method, path, body, {}, content, native, self.model, self.stream, False, idempotency_key)
         return Call(request, self.dialect, self.target, **fields)
+
+
+def _object_in(content: bytes) -> Json | None:
+    try:
+        body = loads(content)
+    except ValueError:
+        return None
+    return body if type(body) is dict else None

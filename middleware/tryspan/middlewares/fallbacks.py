@@ -115,7 +115,8 @@ def _takes(fallback: Fallback, reply: Reply) -> bool:
     category = reply.failure and reply.failure.category
     if category is Category.CONTEXT_LENGTH:
         return fallback.on_context_length
-    return category in TRANSIENT or category in KEY_FAULTS or category is Category.NOT_FOUND
+    may_pass = category in TRANSIENT or bool(reply.failure and reply.failure.may_pass)
+    return may_pass or category in KEY_FAULTS or category is Category.NOT_FOUND
 
 
 class _Turns:

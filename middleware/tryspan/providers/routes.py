@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from ..core.call import Call
 from ..core.json_values import dumps
@@ -12,48 +12,16 @@ from ..core.options import check_type
 from ..core.request import Target
 from ..core.values import Json
 from ..http.route import Route
-from .anthropic.messages import BedrockMessages, Messages
+from .anthropic import endpoints as anthropic
 from .dialect import Dialect
-from .gemini.generate import EmbedContent, GenerateContent
-from .openai.chat import Chat, Completions, Embeddings
-from .openai.responses import Responses, ResumedResponse
-from .other_streams import OtherStream
+from .endpoints import UNREAD, Endpoint, Host
+from .gemini import endpoints as gemini
+from .openai import endpoints as openai
 
-_OTHER = Dialect()
-# A POST to one of these is inference. `model` and `stream` are for APIs that put them in the path.
-_INFERENCE: list[tuple[str, Dialect]] = [
-    (r"/chat/completions$", Chat()),
-    (r"/completions$", Completions()),
-    (r"/responses$", Responses()),
-    (r"/embeddings$", Embeddings()),
-    (r"/v1/messages$", Messages()),
-    (r"/anthropic/models/(?!count-tokens)(?P<model>[^/]+):(rawPredict|(?P<stream>streamRawPredict))$", Messages()),
-    (r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$", BedrockMessages()),
-    (r"/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))$", GenerateContent()),
-    (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)$", EmbedContent()),
-]
-_RESUMED = ResumedResponse()
-_OTHER_STREAM = OtherStream()
-_MAY_STREAM = re.compile(r"/(images/\w+|audio/\w+|threads/(.+/)?runs(/.+/submit_tool_outputs)?|interactions)$")
-# These change nothing at the provider, though they are POSTs.
-_READ_ONLY = re.compile(
-    r"/(moderations|count[_-]tokens|input_tokens|search|speech|images/generations|compact)$|:(\w+Tokens|predict|rawPredict)$"
-)
-_PROVIDERS = {
-    "openai.com": "openai",
-    **dict.fromkeys(("openai.azure.com", "cognitiveservices.azure.com", "azure.us"), "azure.ai.openai"),
-    "anthropic.com": "anthropic",
-    "generativelanguage.googleapis.com": "gcp.gemini",
-    "aiplatform.googleapis.com": "gcp.vertex_ai",
-    "deepseek.com": "deepseek",
-    "groq.com": "groq",
-    "mistral.ai": "mistral",
-    "ollama.com": "ollama",
-    "openrouter.ai": "openrouter",
-    "perplexity.ai": "perplexity",
-    "x.ai": "x_ai",
-}
-_OLLAMA_PORT = 11434
+_TABLES = (openai, anthropic, gemini)
+_HOSTS: list[Host] = [host for table in _TABLES for host in table.HOSTS]
+_REGISTERED: list[Endpoint] = []
+_IDEMPOTENT_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
 
 
 def register_dialect(path_pattern: str, dialect: Dialect) -> None:
@@ -69,31 +37,21 @@ def register_dialect(path_pattern: str, dialect: Dialect) -> None:
         re.compile(path_pattern)
     except re.error as error:
         raise ValueError(f"path_pattern is not a regular expression: {error}") from None
-    _INFERENCE.insert(0, (path_pattern, dialect))
+    _REGISTERED.insert(0, Endpoint(path_pattern, dialect))
     route_of.cache_clear()
 
 
 @lru_cache(maxsize=512)
 def route_of(method: str, url: str, default_provider: str) -> Route:
     parts = urlsplit(url)
-    host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-    known = next(
-        (name for domain, name in _PROVIDERS.items() if re.search(rf"(^|[.-]){re.escape(domain)}$", host)), None
-    )
-    provider = known or ("ollama" if port == _OLLAMA_PORT else default_provider)
-    origin = f"{parts.scheme}://{host}:{port}"
-    target = Target(provider, origin, host, port, usage_on_request=known in ("openai", "azure.ai.openai"))
-    if method == "POST":
-        for pattern, dialect in _INFERENCE:
-            if match := re.search(pattern, parts.path):
-                found = match.groupdict()
-                model = unquote(found["model"]) if found.get("model") else None
-                return Route(method, parts.path, target, dialect, _OTHER, False, model, bool(found.get("stream")))
-    resumed = method == "GET" and re.search(r"/responses/[^/]+$", parts.path) and "stream=true" in parts.query
-    read_only = method in ("GET", "HEAD") or (method == "POST" and bool(_READ_ONLY.search(parts.path)))
-    other = _OTHER_STREAM if method == "POST" and _MAY_STREAM.search(parts.path) else _OTHER
-    dialect = _RESUMED if resumed else other
-    return Route(method, parts.path, target, dialect, dialect, read_only)
+    target, is_idempotent = _target_of(parts, default_provider), method in _IDEMPOTENT_METHODS
+    for each in _endpoints_for(default_provider):
+        if each.method == method and (match := re.search(each.path, parts.path)) and re.search(each.query, parts.query):
+            found, dialect = match.groupdict(), each.dialect
+            model = unquote(found["model"]) if found.get("model") else None
+            unread, harmless = UNREAD if dialect.operation else dialect, is_idempotent or each.harmless
+            return Route(method, parts.path, target, dialect, unread, harmless, model, bool(found.get("stream")))
+    return Route(method, parts.path, target, UNREAD, UNREAD, is_idempotent)
 
 
 def call_to(url: str, body: Json | None = None, *, method: str = "POST", provider: str = "openai") -> Call:
@@ -101,3 +59,16 @@ def call_to(url: str, body: Json | None = None, *, method: str = "POST", provide
     route = route_of(method, url, provider)
     content = dumps(body)
     return route.call(route.body_of(content), content)
+
+
+def _endpoints_for(provider: str) -> list[Endpoint]:
+    """Any client may be pointed at any server, so every table serves. Where two have a path, the client's own wins."""
+    tables = sorted(_TABLES, key=lambda table: all(host.provider != provider for host in table.HOSTS))
+    return _REGISTERED + [each for table in tables for each in table.ENDPOINTS]
+
+
+def _target_of(url: SplitResult, default_provider: str) -> Target:
+    name, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    by_name = (each for each in _HOSTS if each.domain and re.search(rf"(^|[.-]){re.escape(each.domain)}$", name))
+    host = next(by_name, None) or next((each for each in _HOSTS if each.port == port), Host(default_provider))
+    return Target(host.provider, f"{url.scheme}://{name}:{port}", name, port, usage_on_request=host.usage_on_request)
