@@ -59,17 +59,20 @@ class Workload:
     tools: int = 0
     weather: Weather = field(default_factory=Weather)
     peers: bool = False
+    at_once: int = 1
+    """More than 1 is for async clients only."""
     way: str = ""
     """How the client is set up or called, if not by `wrap(client)` and `create`."""
 
 
-SINGLY = Weather(gap=0.0002)
+LIVE = Weather(gap=0.005)
 BUSY_HEADERS = Weather(rate=1e6, burst=1e6, cookie=True)
 WAYS = (
     "instrument()", "Azure", "3 keys", "a deadline", "hedged", "bound to an operation",
     "parse()", "with_raw_response", "with_options()", "a new header each time",
 )  # fmt: skip
 WORKLOADS = {
+    "live chat stream: 100 chunks, 5 ms apart": Workload("chat", "words-100", True, weather=LIVE, peers=True),
     "small chat call": Workload("chat", "words-8", peers=True),
     "agent request: 121 messages, 20 tools": Workload("chat", "words-8", messages=121, tools=20, peers=True),
     "chat stream, 400 chunks": Workload("chat", "words-400", True, peers=True),
@@ -77,9 +80,11 @@ WORKLOADS = {
     "agent request, 10 times the size": Workload("chat", "words-8", messages=1210, tools=200),
     "chat stream, 4000 chunks": Workload("chat", "words-4000", True),
     "Responses stream, 4000 events": Workload("responses", "words-4000", True),
-    "chat stream, chunks arriving singly": Workload("chat", "words-400", True, weather=SINGLY),
+    "live Responses stream": Workload("responses", "words-100", True, weather=LIVE),
+    "live Anthropic stream": Workload("anthropic", "words-100", True, weather=LIVE),
     "chat stream, 8 chunks": Workload("chat", "words-8", True),
     "tool-call stream, 400 chunks": Workload("chat", "tool-400", True),
+    "small chat calls, 1,000 at once": Workload("chat", "words-8", weather=Weather(latency=0.5), at_once=1000),
     "small Responses call": Workload("responses", "words-8"),
     "Responses agent request": Workload("responses", "words-8", messages=121, tools=20),
     "embeddings, 16 of 1536": Workload("embeddings", "vectors-1536"),
@@ -140,7 +145,7 @@ def chat_caller(contender, way, sync, url, ask):
         options = {
             "3 keys": {"keys": [f"sk-benchmark-{n}" for n in range(3)]},
             "a deadline": {"retry": tryspan.Retry(deadline=30)},
-            "hedged": {} if sync else {"hedge": tryspan.Hedge()},
+            "hedged": {"hedge": tryspan.Hedge()},
         }
         client = tryspan.wrap(client, **options.get(way, {}))
         client = tryspan.operation("benchmark").bind(client) if way == "bound to an operation" else client
@@ -231,6 +236,9 @@ async def done(result):
 async def run(call, work, sync, count):
     """CPU seconds for each of `count` calls, all threads included."""
     stream, started = work.stream and work.way != "stream()", time.process_time()  # `helper` reads its own
+    if work.at_once > 1:
+        await asyncio.gather(*(call() for _ in range(work.at_once)))
+        return (time.process_time() - started) / work.at_once
     for _ in range(count):
         reply = await done(call())
         if stream and not sync:
@@ -273,7 +281,8 @@ def start(stack, contender, url):
 
 
 def ratio(bare, contender, name, mode, rounds):
-    count = max(round(ROUND_SECONDS / bare(name, mode, 2)), 1)
+    rounds = rounds if WORKLOADS[name].at_once == 1 else min(rounds, 7)
+    count = 1 if WORKLOADS[name].weather.gap else max(round(ROUND_SECONDS / bare(name, mode, 2)), 1)
     if contender(name, mode, count) is None:
         return "no spans"
     return f"{statistics.median(contender(name, mode, count) / bare(name, mode, count) for _ in range(rounds)):.2f}"
@@ -287,7 +296,7 @@ def import_milliseconds():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="only workloads whose name holds this")
-    parser.add_argument("--peers", action="store_true", help="the four main workloads, with the peers")
+    parser.add_argument("--peers", action="store_true", help="the main workloads, with the peers")
     parser.add_argument("--rounds", type=int, default=21)
     args = parser.parse_args()
     names = [*PEERS, "tryspan"] if args.peers else ["tryspan"]
@@ -299,10 +308,9 @@ def main():
             if args.only in name and (work.peers or not args.peers):
                 control(url, work.weather)
                 runners = [instrumented] if work.way == "instrument()" else contenders
-                cells = [[ratio(bare, each, name, mode, args.rounds) for mode in ("sync", "async")] for each in runners]
-                cells.insert(
-                    0, [f"{1000 * min(bare(name, mode, 3) for _ in range(3)):.1f}" for mode in ("sync", "async")]
-                )
+                modes = ("sync", "async") if work.at_once == 1 and work.way != "hedged" else ("async",)
+                cells = [[ratio(bare, each, name, mode, args.rounds) for mode in modes] for each in runners]
+                cells.insert(0, [f"{1000 * min(bare(name, mode, 3) for _ in range(3)):.1f}" for mode in modes])
                 print(f"| {name} | {' | '.join(map(' / '.join, cells))} |", flush=True)
     print(f"\n`import tryspan`: {import_milliseconds():.0f} ms")
 

@@ -1,5 +1,6 @@
 """No shortcut goes around someone else's patch, mock or override, or outlives it."""
 
+import functools
 import inspect
 import io
 from unittest import mock
@@ -9,11 +10,12 @@ import pytest
 import wrapt
 from openai._utils import maybe_transform
 from openai.resources.chat.completions import Completions, completions
-from support.sdks import MESSAGES, Sdk, done, httpx
+from support.sdks import MESSAGES as SHORT, Sdk, done, httpx
 
 import tryspan
 from tryspan.testing import replies
 
+MESSAGES = SHORT * 5  # enough for the shortcut
 ASK = {"model": "m", "messages": MESSAGES}
 
 
@@ -64,6 +66,31 @@ def test_a_patch_of_the_sdks_module_holds_for_as_long_as_it_lasts(provider):
         client.chat.completions.create(**ASK)
     client.chat.completions.create(**ASK)
     assert [each.body.get("user") for each in provider.requests] == [None, "u", None]
+
+
+@pytest.mark.parametrize("name", ["post", "request"])
+def test_a_patch_of_the_client_sees_the_messages_where_they_usually_are(provider, monkeypatch, name):
+    seen, original = [], getattr(openai.OpenAI, name)
+
+    def watch(client, *args, **kwargs):
+        seen.append(kwargs["body"] if name == "post" else [*args, *kwargs.values()][1].json_data)
+        return original(client, *args, **kwargs)
+
+    monkeypatch.setattr(openai.OpenAI, name, watch)
+    provider.script("Hello")
+    tryspan.wrap(provider.openai()).chat.completions.create(**ASK)
+    assert seen[0]["messages"] == MESSAGES
+
+
+def test_a_patch_of_a_streams_iterator_sees_every_event(provider, monkeypatch):
+    if not hasattr(openai.Stream, "_iterator"):
+        pytest.skip("this release of the SDK makes the iterator with the stream")
+    seen, original = [], openai.Stream._iterator.func
+    watched = functools.cached_property(lambda stream: (seen.append(each) or each for each in original(stream)))
+    watched.__set_name__(openai.Stream, "_iterator")
+    monkeypatch.setattr(openai.Stream, "_iterator", watched)
+    provider.script("one two")
+    assert list(tryspan.wrap(provider.openai()).chat.completions.create(**ASK, stream=True)) == seen != []
 
 
 def test_a_patch_of_httpx_runs_for_every_request(provider):

@@ -134,7 +134,7 @@ def test_an_integer_too_big_for_a_float_stays_one(provider):
         "id": "r",
         "object": "response",
         "model": "m",
-        "output": [],
+        "output": [{"type": "reasoning", "id": "t", "summary": []}],
         "tools": [],
         "tool_choice": "auto",
         "parallel_tool_calls": True,
@@ -159,7 +159,7 @@ def test_a_reply_that_the_sdk_refuses_is_refused(provider):
     """It checks this field before it builds anything."""
     text = {"format": {"type": "json_schema", "name": "n", "schema": {}, "strict": 1}}
     whole = {"id": "r", "object": "response", "created_at": 1, "model": "m", "tools": [], "tool_choice": "auto"}
-    whole |= {"parallel_tool_calls": True, "output": []}
+    whole |= {"parallel_tool_calls": True, "output": [{"type": "reasoning", "id": "t", "summary": []}]}
     odd = {**whole, "output": [{"type": "configuration_update", "id": "c", "text": text}]}
 
     def results(client):

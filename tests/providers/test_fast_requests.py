@@ -4,8 +4,6 @@ import asyncio
 import datetime
 import enum
 import json
-import random
-import struct
 import sys
 from collections import Counter, OrderedDict
 from types import MappingProxyType
@@ -13,9 +11,7 @@ from typing import Annotated, TypedDict
 
 import openai
 import pytest
-from google.genai import types
-from openai._models import FinalRequestOptions
-from openai._utils import PropertyInfo, maybe_transform
+from openai._utils import PropertyInfo
 from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel
 from support.sdks import MESSAGES, Sdk, done, httpx
@@ -101,8 +97,8 @@ async def test_odd_values_are_sent_or_refused_as_by_the_sdk(api, sync, provider,
     [
         lambda: {"tools": [{"type": "function", "function": {"name": "é", "parameters": {"a": [1.5, None]}}}]},
         lambda: {"messages": [*MESSAGES, ChatCompletionMessage(role="assistant", content="Hi", unknown=1), *MESSAGES]},
-        lambda: {"messages": [{"role": "user", "content": "Hi", "name": openai.NOT_GIVEN}]},
-        lambda: {"messages": [{"role": "user", "content": iter([{"type": "text", "text": "Hi"}])}]},
+        lambda: {"messages": [{"role": "user", "content": "Hi", "name": openai.NOT_GIVEN}] * 3},
+        lambda: {"messages": [{"role": "user", "content": iter([{"type": "text", "text": "Hi"}])}, *LONG]},
         lambda: {"messages": (OrderedDict(MESSAGES[0]),), "tools": []},
         lambda: {"extra_body": {"messages": [], "z": 1, "y": openai.NOT_GIVEN}, "timeout": 3},
         lambda: {"extra_headers": {"a": "b", "Accept": "x", "x-stainless-os": openai.Omit()}},
@@ -113,83 +109,63 @@ async def test_odd_values_are_sent_or_refused_as_by_the_sdk(api, sync, provider,
 )
 async def test_the_other_arguments_are_sent_as_by_the_sdk(chat, fields):
     sent = await assert_sends_alike(
-        chat, lambda client: client.chat.completions.create(**{"model": "m", "messages": MESSAGES, **fields()})
+        chat, lambda client: client.chat.completions.create(**{"model": "m", "messages": LONG, **fields()})
     )
     assert type(sent) is tuple
 
 
-async def test_gemini_sends_what_the_sdk_would(sync, provider, spans):
-    sdk = Sdk("gemini", sync, provider, spans)
-    declaration = {"name": "f", "parameters": {"type": "object", "properties": {"_self": {"type": "string"}}}}
-    config = {"system_instruction": "Be brief", "temperature": 0, "tools": [{"function_declarations": [declaration]}]}
-    contents = [
-        {"role": "user", "parts": [{"text": ""}, types.Part.from_bytes(data=b"\xff", mime_type="image/png")]},
-        types.ModelContent([types.Part.from_function_call(name="f", args={"a[]": [], "_self": None})]),
-        "Go on",
-    ]
-    sent = await assert_sends_alike(
-        sdk,
-        lambda client: (client if sync else client.aio).models.generate_content(
-            model="m", contents=contents, config=config
-        ),
-    )
-    assert b"Be brief" in sent[1] and b"inlineData" in sent[1]
+LONG = MESSAGES * 30
 
 
-def test_floats_are_spelt_as_by_the_standard_encoder():
-    chance = random.Random(3)
-    floats = [struct.unpack("d", chance.randbytes(8))[0] for _ in range(500)]
-    floats += [chance.uniform(-1, 1) * 10 ** chance.randint(-6, 18) for _ in range(3000)]
-    encode = requests.around_the_encoder(lambda value: json.dumps(value).encode())
-    assert [encode(each) for each in floats] == [json.dumps(each).encode() for each in floats]
-
-
-async def slow_helpers_run_by(ask):
+async def steps_of_the_walk(ask):
     called = Counter()
     sys.setprofile(lambda frame, event, _: called.update([frame.f_code.co_name] * (event == "call")))
     try:
-        await ask()
+        await done(ask())
     finally:
         sys.setprofile(None)
-    names = ("_transform_typeddict", "_async_transform_typeddict", "copy_tree", "openapi_dumps", "model_construct")
-    names += ("_prepare_url", "_remove_extra_fields")
-    names += () if openai.__version__.startswith("2.") else ("_merge_url",)  # early releases let httpx encode the body
-    return {name for name in names if called[name]}, called
+    return called["_transform_typeddict"] + called["_async_transform_typeddict"]
+
+
+class Answer(BaseModel):
+    a: int
+
+
+ASKS = {
+    "chat": lambda client: client.chat.completions.create(model="m", messages=LONG),
+    "chat, parse": lambda client: client.chat.completions.parse(model="m", messages=LONG, response_format=Answer),
+    "responses": lambda client: client.responses.create(model="m", input=LONG),
+    "responses, parse": lambda client: client.responses.parse(model="m", input=LONG, text_format=Answer),
+}
 
 
 @pytest.mark.parametrize("way", ["wrap", "instrument"])
-async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, way, request):
-    """They step aside silently, so this is what tells that an SDK has changed."""
-    sdk.provider.always("Hello")
-    await sdk.ask(sdk.wrap())
-    bare_helpers, by_bare = await slow_helpers_run_by(lambda: sdk.ask(sdk.bare()))
+@pytest.mark.parametrize("ask", ASKS.values(), ids=ASKS)
+async def test_the_shortcut_is_in_use_with_this_sdk_and_sends_the_same(chat, ask, way, request):
+    """It steps aside silently, so this is what tells that an SDK has changed."""
+    chat.provider.always('{"a": 1}')
+    by_bare = await steps_of_the_walk(lambda: ask(chat.bare()))
     if way == "instrument":
         request.addfinalizer(tryspan.uninstrument)
         tryspan.instrument()
-    client = sdk.wrap() if way == "wrap" else sdk.bare()
-    for _ in range(2):
-        await sdk.ask(client)
-    helpers, by_ours = await slow_helpers_run_by(lambda: sdk.ask(client))
-    assert bare_helpers and not helpers
-    assert sdk.api != "gemini" or by_ours["__iter__"] < by_bare["__iter__"] / 4
+    client = chat.wrap() if way == "wrap" else chat.bare()
+    await done(ask(client))
+    assert await steps_of_the_walk(lambda: ask(client)) < 10 < len(LONG) <= by_bare
+    assert len({each.content for each in chat.provider.requests}) == 1
 
 
-@pytest.mark.parametrize("api", ["chat", "responses"])
-async def test_parse_goes_around_the_walk_too(api, sync, provider, spans):
-    class Answer(BaseModel):
-        a: int
+def test_a_field_that_the_walk_renames_is_left_to_it():
+    class Inner(TypedDict):
+        name: Annotated[str, PropertyInfo(alias="other")]
 
-    def parse(client):
-        if api == "chat":
-            return done(client.chat.completions.parse(model="m", messages=MESSAGES, response_format=Answer))
-        return done(client.responses.parse(model="m", input=MESSAGES, text_format=Answer))
+    class Streamed(TypedDict):
+        renamed: list[Inner]
+        plain: list[str]
 
-    sdk = Sdk(api, sync, provider, spans)
-    provider.always('{"a": 1}')
-    client = sdk.wrap()
-    first, *others = [await sent_by(sdk, each, parse) for each in (sdk.bare(), client, client)]
-    assert others == [first, first] and b"json_schema" in first[1]
-    assert not (await slow_helpers_run_by(lambda: parse(client)))[0] - {"model_construct"}
+    class Whole(Streamed):
+        pass
+
+    assert [requests._is_sent_as_given(Streamed | Whole, name) for name in ("renamed", "plain")] == [False, True]
 
 
 async def test_messages_that_change_while_a_call_waits_are_sent_as_they_were(provider):
@@ -198,32 +174,13 @@ async def test_messages_that_change_while_a_call_waits_are_sent_as_they_were(pro
         return "sk-test"
 
     provider.script("Hello")
-    client, messages = tryspan.wrap(provider.async_openai(api_key=slow_key)), [dict(MESSAGES[0])]
+    client, messages = tryspan.wrap(provider.async_openai(api_key=slow_key)), [dict(each) for each in LONG]
     call = asyncio.ensure_future(client.chat.completions.create(model="m", messages=messages))
     await asyncio.sleep(0)
     messages[0]["content"] = "changed"
     messages.append(messages[0])
     await call
-    assert json.loads(provider.requests[0].content)["messages"] == MESSAGES
-
-
-def test_a_field_that_the_walk_renames_is_left_to_it():
-    class Inner(TypedDict):
-        name: Annotated[str, PropertyInfo(alias="other")]
-
-    class Outer(TypedDict):
-        items: list[Inner]
-
-    walk = requests.around_the_walk(requests.hints_change_nothing)(maybe_transform)
-    assert walk({"items": [{"name": "a"}]}, Outer) == {"items": [{"other": "a"}]}
-
-
-def test_options_are_those_that_the_sdk_makes_and_share_nothing():
-    construct = requests.around_the_options(FinalRequestOptions).construct
-    given = {"method": "post", "url": "/a", "json_data": {"a": 1, "b": openai.NOT_GIVEN}, "timeout": 3}
-    construct(**given).params["left"] = "behind"
-    ours, theirs = construct(**given), FinalRequestOptions.construct(**given)
-    assert (repr(ours), ours.model_fields_set) == (repr(theirs), theirs.model_fields_set)
+    assert json.loads(provider.requests[0].content)["messages"] == LONG
 
 
 async def test_a_client_that_is_changed_between_calls_is_followed(chat):

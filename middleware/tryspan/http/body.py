@@ -44,6 +44,9 @@ class HttpBody(Body):
         buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None
         self._buffer = b"" if buffer is None else buffer
         timeouts.times_reads = loop is not None and buffer is not None
+        own = dict.get(timeouts, "read")
+        is_enough = loop is None and buffer is not None and own is not None and call.deadline == inf
+        self._now, self._own_timeout = call.clock.now, own if is_enough and own else inf
         self._postponed: Exception | None = None
         self._next: Callable[[], Any]
         if loop is None:
@@ -54,39 +57,44 @@ class HttpBody(Body):
             self._next = partial(anext, self._chunks, None)
 
     async def read(self, until: float = inf) -> bytes:
-        pieces: list[bytes] = []
+        chunk: bytes | None = b""
         self._reading = True
         try:
             if self._postponed:
                 raise self._postponed
-            while not (pieces or self._closed) and (chunk := await self._timeouts.run(until, self._next)) is not None:
-                pieces += [chunk] if chunk else []
-                if len(self._buffer) > _FRAMING_BYTES:
-                    await self._timeouts.run(until, partial(self._read_ahead, pieces))
+            while chunk == b"" and not self._closed:
+                # A blocking read that the client's own timeout ends in time needs no watching.
+                is_safe = self._now() + self._own_timeout < until
+                chunk = self._next() if is_safe else await self._timeouts.run(until, self._next)
+            if chunk and len(self._buffer) > _FRAMING_BYTES:
+                chunk = await self._with_backlog(chunk, until)
         except Exception as error:
-            if pieces:
-                self._postponed = error
-            elif not self._closed:
+            if not self._closed:
                 raise_fault(self._httpx, error, self._call)
                 raise
         finally:
             self._reading = False
         if self._closed and not self._whole:
             raise Fault(Failure(Category.CONNECTION, "the reply was closed while it was being read"))
-        if pieces:
-            return b"".join(pieces)
+        if chunk:
+            return chunk
         self._whole = True
         await self.close()
         return b""
 
-    def _read_ahead(self, pieces: list[bytes]) -> Any:
+    async def _with_backlog(self, chunk: bytes, until: float) -> bytes:
         """Take the chunks that are here already. Doing each stage for many at once is a third faster."""
+        pieces = [chunk]
 
         async def take() -> None:
-            while len(self._buffer) > _FRAMING_BYTES and (chunk := await self._next() if self._loop else self._next()):
-                pieces.append(chunk)
+            while len(self._buffer) > _FRAMING_BYTES and (piece := await self._next() if self._loop else self._next()):
+                pieces.append(piece)
 
-        return take() if self._loop else drive(take())
+        try:
+            await self._timeouts.run(until, take if self._loop else lambda: drive(take()))
+        except Exception as error:
+            self._postponed = error  # what came before it is still good
+        return b"".join(pieces)
 
     async def close(self) -> None:
         if self._closed:

@@ -14,7 +14,7 @@ from ..core.errors import Fault
 from ..core.layer import Layer, Next
 from ..core.options import check_count, check_number, check_type
 from ..core.values import Category, Failure, Outcome, StopReason
-from ..streams.machine import Machine, Phase
+from ..streams.machine import Phase
 from ..streams.reader import FrameDialect, Reader
 
 _USAGE_SECONDS = 10.0  # how long a whole answer waits for the usage that should follow it
@@ -66,11 +66,8 @@ class StreamGuard(Layer):
         reply = await next(call.replace(answer_by=min(call.answer_by, first_by)))
         if reply.failure or (reply.status or 0) >= 300 or not dialect.is_event_stream(reply.headers):
             return reply
-        machine = Machine(
-            dialect.usage,
-            choices=call.dialect.choices(call.request.body or {}),
-            require_reason=self.require_finish_reason,
-            max_chars=self.max_text_chars,
+        machine = dialect.machine(
+            call.request.body or {}, require_reason=self.require_finish_reason, max_chars=self.max_text_chars
         )
         scrub = key.scrub if (key := reply.credential or call.credential) else bytes
         reader = Reader(dialect, machine, max_events=self.max_events, hide_usage=call.request.hides_usage, scrub=scrub)
@@ -175,6 +172,9 @@ class GuardedBody(JudgedBody):
         else:
             self._over = True
             reader.end()
+        if reader.ready and not self._holding:  # the chunk was text, and has been judged
+            self._patience = self._idle
+            return bool(reader.blocks)
         self._patience -= self._now() - before
         return bool(reader.blocks)
 

@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from jiter import from_json
+
 from ..core.errors import Fault, over_limit
-from ..core.values import Category, Failure, Json, Usage
+from ..core.values import Category, Failure, Json
 from .events import Event, Kind
 from .machine import Machine, Phase
 from .sse import UNFRAMED, Framing
@@ -17,6 +19,7 @@ MAX_HELD_BYTES = 256 * 1024 * 1024  # some 300,000 usual events
 _FRAME_OVERHEAD = 512  # what a small frame really takes in memory once it is parsed
 # Looked up once: in Python 3.11 each look-up of a member is a call, and these run for every chunk.
 _NEW, _OPEN, _STARTED, _USAGE, _FAILED = Phase.NEW, Phase.OPEN, Kind.STARTED, Kind.USAGE, Kind.FAILED
+_MOST_MISSES = 16
 _CUT = Failure(Category.STREAM_INTERRUPTED, "the stream ended in the middle of an event")
 
 
@@ -24,13 +27,15 @@ class FrameDialect(Protocol):
     """What reading a stream asks of a `tryspan.Dialect`."""
 
     framing: type[Framing]
+    text_head: bytes
 
     def is_event_stream(self, headers: Mapping[str, str]) -> bool: ...
     def read_frame(self, name: bytes, text: bytes, opening: bool) -> tuple[Any, list[Event]]: ...
+    def plain_text(self, data: Any) -> object: ...
     def is_whole(self, text: bytes) -> bool: ...
     def is_usage_only(self, data: Any) -> bool: ...
     def shows_failure(self, data: Any) -> bool: ...
-    def usage(self, raw: Json) -> Usage | None: ...
+    def machine(self, body: Json, *, require_reason: bool, max_chars: float) -> Machine: ...
 
 
 class Reader:
@@ -53,17 +58,42 @@ class Reader:
         self._dialect, self._framing = dialect, dialect.framing()
         self._max_events, self._hide_usage, self._scrub = max_events, hide_usage, scrub
         self._events = 0
+        self._text_head, self._plain_text, self._misses = dialect.text_head, dialect.plain_text, 0
         self._held_bytes = 0
 
     def feed(self, chunk: bytes) -> None:
         framing = self._framing
+        if self.machine.is_amid_text and not framing.pending and self._pass_text(chunk):
+            return
         self.blocks += framing.split(chunk)
         if framing.pending and len(framing.pending) > MAX_BYTES:
             raise over_limit("frame_bytes", MAX_BYTES, len(framing.pending))
 
+    def _pass_text(self, raw: bytes) -> bool:
+        """Take `raw` if it is one event with nothing but more text, as nearly all are. The long way does the same."""
+        text = raw.removeprefix(self._text_head)
+        if self.ready or len(text) == len(raw) or text[-2:] != b"\n\n" or text.count(b"\n") != 2:
+            return False
+        try:
+            piece = self._plain_text(data := from_json(text))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            piece = None
+        if piece and type(piece) is str and self._events < self._max_events:
+            self._events += 1
+            self.machine.add_text(piece)
+            self.ready.append((raw, data))
+            return True
+        self._misses += 1
+        if self._misses > _MOST_MISSES:  # a stream of another shape is not parsed twice for long
+            self._text_head = b""
+        return False
+
     def step(self) -> bool:
         """Judge the next block, and say whether it was a real event and not a keep-alive."""
-        raw, name, text = self._framing.frame(self.blocks.popleft())
+        block = self.blocks.popleft()
+        if self.machine.is_amid_text and self._pass_text(block + b"\n\n"):
+            return True
+        raw, name, text = self._framing.frame(block)
         data, real = None, False
         if text:
             machine = self.machine

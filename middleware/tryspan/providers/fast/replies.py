@@ -63,7 +63,7 @@ def _like_construct(kind: type[BaseModel]) -> Build:
         for name in floats:
             if model.__dict__[name] != data[name]:
                 raise LookupError  # the SDK keeps an integer that no float equals
-        _unset_extras(model, parts)
+        _unset_extras([model], parts)
         return model
 
     return quickly
@@ -80,18 +80,17 @@ def _constructed_parts(kind: type[BaseModel]) -> tuple[Any, ...]:
     return tuple(parts)
 
 
-def _unset_extras(model: Any, parts: tuple[Any, ...]) -> None:
+def _unset_extras(models: list[Any], parts: tuple[Any, ...]) -> None:
     """Where the SDK does not validate, unknown fields are kept but do not count as set."""
-    if extra := model.__pydantic_extra__:
-        if "_fields_set" in extra:
-            raise LookupError  # the SDK takes that one for an argument
-        model.__pydantic_fields_set__.difference_update(extra)
-    for name, many, inner in parts:
-        if many:
-            for each in model.__dict__[name]:
-                _unset_extras(each, inner)
-        else:
-            _unset_extras(model.__dict__[name], inner)
+    for model in models:
+        if extra := model.__pydantic_extra__:
+            if "_fields_set" in extra:
+                raise LookupError  # the SDK takes that one for an argument
+            model.__pydantic_fields_set__.difference_update(extra)
+        for name, many, inner in parts:
+            part = model.__dict__[name]
+            if many or inner or part.__pydantic_extra__:
+                _unset_extras(part if many else [part], inner)
 
 
 def _identical(ours: Any, theirs: Any) -> bool:

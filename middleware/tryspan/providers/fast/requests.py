@@ -1,123 +1,82 @@
-"""Taking plain data around the SDKs' walk of a request, and around their encoder."""
+"""Taking a long conversation around the SDK's walk of a request, through its public `extra_body`.
+
+The walk follows type hints in Python, and leaves plain data as it is. It is most of the SDK's time on a long request.
+"""
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from inspect import iscoroutinefunction
-from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
-from pydantic_core import PydanticSerializationError, to_json
 from typing_extensions import is_typeddict
 
-from ...core.values import Json
-from .rewiring import Swap
+from ...http.origins import is_shipped, runs_as_shipped
+from ..seam import Hook
+
+_LEAST_ITEMS = 3  # fewer are walked as quickly as they are checked
+_SEE_THE_BODY = "post", "request", "_prepare_options", "_build_request"
 
 
-def _sdk_of(member: Any) -> Any:
-    return import_module(member.__module__.partition(".")[0])
+def around_the_walk(*names: str) -> Hook:
+    """For a resource's method that does nothing with these arguments but send them."""
+
+    def hook(original: Any, resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        long = [name for name in names if type(given := kwargs.get(name)) is list and len(given) >= _LEAST_ITEMS]
+        extra = kwargs.get("extra_body")
+        if not long or not (extra is None or type(extra) is dict) or not _nobody_watches(original, resource):
+            return original(*args, **kwargs)
+        params, walk = _walk_of(original.__module__)
+        moved = {name: _walked(name, kwargs[name], params, walk) for name in long if _is_sent_as_given(params, name)}
+        # An empty list keeps each field's place in the body.
+        return original(*args, **{**kwargs, **{name: [] for name in moved}, "extra_body": {**moved, **(extra or {})}})
+
+    return hook
 
 
-class _NotPlainError(Exception):
-    pass
+def _nobody_watches(original: Any, resource: Any) -> bool:
+    """Someone's patch or override would look for the messages where they usually are."""
+    if not (is_shipped(original) and is_shipped(_walk_of(original.__module__)[1])):
+        return False
+    client = getattr(resource, "_client", None)
+    return getattr(getattr(resource, "_post", None), "__self__", None) is client and runs_as_shipped(
+        client, *_SEE_THE_BODY
+    )
+
+
+def _walk_of(module_name: str) -> tuple[Any, Any]:
+    """The type of a resource's request, and the function that walks it."""
+    names = vars(import_module(module_name))
+    params = names.get("completion_create_params") or names.get("response_create_params")
+    kind = getattr(params, "CompletionCreateParams", None) or getattr(params, "ResponseCreateParams", None)
+    return kind, names.get("maybe_transform")
+
+
+def _walked(name: str, items: list[Any], params: Any, walk: Callable[..., Any]) -> list[Any]:
+    """What the SDK would make of `items`. It is given only those that are not plain data, such as its own messages."""
+    if (copy := _plain_copy(items)) is not None:
+        return list(copy)
+    copies = [_plain_copy(item) for item in items]
+    odd = [item for item, each in zip(items, copies, strict=True) if each is None]
+    walked = iter(walk({name: odd}, get_args(params)[0])[name])
+    return [next(walked) if each is None else each for each in copies]
 
 
 def _plain_copy(value: Any) -> Any:
-    """Only of what no walk changes, and what every JSON encoder spells alike."""
-    kind = type(value)
-    if kind is dict:
-        copy = value.copy()
-        for name, each in value.items():
-            if type(name) is not str:
-                raise _NotPlainError
-            if type(each) is not str:
-                copy[name] = _plain_copy(each)
-        return copy
-    if kind is list:
-        return [each if type(each) is str else _plain_copy(each) for each in value]
-    if value is None or kind is str or kind is bool:
-        return value
-    if (kind is int or kind is float) and (not value or 1e-4 <= abs(value) < 1e16):  # outside, an exponent is written
-        return value
-    raise _NotPlainError
-
-
-class _Sorted:
-    """A request's fields, with the plain data copied, and the `rest` set apart for the SDK's walk."""
-
-    def __init__(self, given: Json) -> None:
-        self.body = given
-        self.rest: Json = {}
-        self._places: dict[str, list[int]] = {}
-        for name, value in given.items():
-            if type(value) is list:
-                items = given[name] = value.copy()
-                if odd := [place for place in range(len(items)) if not _copy_at(items, place)]:
-                    self.rest[name], self._places[name] = [items[place] for place in odd], odd
-            elif not _copy_at(given, name):
-                self.rest[name] = value
-        if self.rest:  # a field such as `type` can say how another one is sent
-            self.rest |= {name: value for name, value in given.items() if type(value) is str}
-
-    def joined(self, walked: Json) -> Json:
-        for name, places in self._places.items():
-            for place, item in zip(places, walked.pop(name), strict=True):
-                self.body[name][place] = item
-        return self.body | walked
-
-
-def _copy_at(container: Any, place: int | str) -> bool:
+    """None unless it is made of built-in types alone. marshal checks and copies that many times faster than a loop."""
     try:
-        container[place] = _plain_copy(container[place])
-    except (_NotPlainError, RecursionError):
-        return False
-    return True
-
-
-def around_the_walk(applies: Callable[..., bool]) -> Swap:
-    """`applies` takes the arguments of the walk, and says whether it would leave plain data as it is."""
-
-    def swap(slowly: Any) -> Any:
-        not_given = _sdk_of(slowly).NotGiven, _sdk_of(slowly).Omit
-
-        def sort(data: Any, *args: Any, **kwargs: Any) -> _Sorted | None:
-            if type(data) is not dict:
-                return None
-            given = {name: value for name, value in data.items() if not isinstance(value, not_given)}
-            return _Sorted(given) if applies(given, *args, **kwargs) else None
-
-        def walk(data: Any, *args: Any, **kwargs: Any) -> Any:
-            if (fields := sort(data, *args, **kwargs)) is None:
-                return slowly(data, *args, **kwargs)
-            return fields.joined(slowly(fields.rest, *args, **kwargs)) if fields.rest else fields.body
-
-        async def walk_async(data: Any, *args: Any, **kwargs: Any) -> Any:
-            if (fields := sort(data, *args, **kwargs)) is None:
-                return await slowly(data, *args, **kwargs)
-            return fields.joined(await slowly(fields.rest, *args, **kwargs)) if fields.rest else fields.body
-
-        return walk_async if iscoroutinefunction(slowly) else walk
-
-    return swap
-
-
-def hints_change_nothing(given: Json, expected_type: Any = None, *others: Any, **unknown: Any) -> bool:
-    """For the walk that follows the type hints of a request."""
-    return not (others or unknown) and all(_is_sent_as_given(expected_type, name) for name in given)
-
-
-def is_a_body(_given: Json, *others: Any, **options: Any) -> bool:
-    """For the walk that goes by the values alone."""
-    return not others and options == {"location": "body"}
+        return marshal.loads(marshal.dumps(value))
+    except ValueError:
+        return None
 
 
 @cache
 def _is_sent_as_given(params: Any, field: str) -> bool:
     """Whether nothing under this field is renamed or reformatted on its way out."""
     try:
-        variants, seen = get_args(params) or [params], set()
+        variants, seen = get_args(params), set()
         todo = [get_type_hints(each, include_extras=True)[field] for each in variants]
         while todo:
             hint = todo.pop()
@@ -130,36 +89,4 @@ def _is_sent_as_given(params: Any, field: str) -> bool:
                 todo += [hint.__value__] if is_alias else get_type_hints(hint, include_extras=True).values()
     except (TypeError, AttributeError, KeyError, NameError):
         return False
-    return True
-
-
-def around_the_encoder(slowly: Any) -> Any:
-    def encode(value: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (args or kwargs):
-            try:
-                return to_json(_plain_copy(value))
-            except (_NotPlainError, RecursionError, ValueError, PydanticSerializationError):
-                pass
-        return slowly(value, *args, **kwargs)
-
-    return encode
-
-
-def around_the_options(kind: Any) -> Any:
-    """Copies blank options, where the SDK works out each default anew."""
-    blank, not_given = kind.construct(method="", url=""), _sdk_of(kind).NotGiven
-    mutable = {name: value for name, value in vars(blank).items() if type(value) in (dict, list)}
-
-    def construct(**given: Any) -> Any:
-        fields = {name: value.copy() for name, value in mutable.items()} | given
-        for name, value in given.items():
-            if name not in vars(blank) or (type(value) is not dict and hasattr(value, "items")):
-                return kind.construct(**given)
-            if type(value) is dict:
-                fields[name] = {key: each for key, each in value.items() if not isinstance(each, not_given)}
-        options = blank.__copy__()
-        vars(options).update(fields)
-        options.model_fields_set.update(given)
-        return options
-
-    return SimpleNamespace(construct=construct)
+    return bool(variants)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ...core.clock import drive
 from ...core.delivery import LiveBody
 from ...core.errors import Error
-from ...http.origins import runs_as_shipped
+from ...http.origins import is_shipped, runs_as_shipped
 from ...http.proxy import BodyStream
 from ...middlewares.stream_guard import GuardedBody
 from .replies import Build, build
@@ -44,7 +44,8 @@ def quicken_stream(stream: Any, client: Any, source: BodyStream) -> None:
         and not getattr(client, "_strict_response_validation", True)
         and not getattr(client, "_middleware", None)
         and runs_as_shipped(client, "_process_response_data", "_make_sse_decoder")
-        and runs_as_shipped(stream, "__stream__", "_iter_events")
+        and runs_as_shipped(stream, "__stream__", "_iter_events", "__iter__", "__aiter__", "__next__", "__anext__")
+        and (not hasattr(kind, "_iterator") or is_shipped(getattr(kind._iterator, "func", None)))
     )
     if as_expected and _has_parsed_events(source):
         cast_to, response = stream._cast_to, stream.response
@@ -64,8 +65,7 @@ class _Events:
     async def __anext__(self) -> Any:
         try:
             while not self._response.is_closed and await self._read():
-                data = self._guarded.data
-                if data is not None:
+                if (data := self._guarded.data) is not None:
                     return self._make(data)
         except BaseException as error:
             await self.aclose()

@@ -1,0 +1,56 @@
+"""The short way for an event of plain text gives what the long way gives."""
+
+import json
+import random
+
+import pytest
+
+import tryspan
+from tryspan import Chain, Classify, StreamGuard, drive
+from tryspan.streams.reader import Reader
+from tryspan.testing import ScriptedTransport, call_to, replies
+
+PATHS = ["/chat/completions", "/responses", "/v1/messages"]
+NAMES = ["error", "usage", "index", "finish_reason", "type", "object", "refusal", "content", "text", "delta", "x_groq"]
+VALUES = [None, 0, 1, "", "stop", "error", "length", {"message": "no"}, {"prompt_tokens": 3}, [], ["x"]]
+
+
+def play(path, step, layers):
+    transport, read = ScriptedTransport(step), []
+    with tryspan.operation(id="x") as operation:
+        try:
+            reply = Chain(layers, transport, clock=transport.clock).run_sync(
+                call_to(f"http://x{path}", {"stream": True})
+            )
+            while data := drive(reply.body.read()):
+                read.append(data)
+        except tryspan.Error as error:
+            read.append(str(error))
+    return operation.calls[0], read
+
+
+def bent(frame, chance):
+    head, brace, rest = frame.partition(b"{")
+    root = place = json.loads(brace + rest)
+    while chance.random() < 0.6:
+        inner = [each for each in place.values() if type(each) is dict] + place.get("choices", [])
+        place = chance.choice(inner or [place])
+    place[chance.choice(NAMES)] = chance.choice(VALUES)
+    return head + json.dumps(root).encode() + b"\n\n"
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_both_ways_agree_on_odd_events_and_at_the_limits(path, monkeypatch):
+    frames, chance = play(path, "one two three four five", [])[1], random.Random(path)
+    texts = [place for place, frame in enumerate(frames) if b'"three "' in frame or b'"four "' in frame]
+    taken, short_way = [], Reader._pass_text
+    for _ in range(150):
+        odd, place = list(frames), chance.choice(texts)
+        odd[place] = bent(odd[place], chance)
+        step = replies.http(content=odd if chance.random() < 0.5 else b"".join(odd))
+        layers = [StreamGuard(**chance.choice([{}, {}, {"max_text_chars": 15}, {"max_events": 5}])), Classify()]
+        monkeypatch.setattr(Reader, "_pass_text", lambda *given: taken.append(short_way(*given)) or taken[-1])
+        quickly = play(path, step, layers)
+        monkeypatch.setattr(Reader, "_pass_text", lambda *_: False)
+        assert quickly == play(path, step, layers), odd[place]
+    assert sum(taken) > 150
