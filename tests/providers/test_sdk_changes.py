@@ -6,6 +6,8 @@ import pytest
 from google import genai
 
 import tryspan
+from tryspan.providers import sdk_loop
+from tryspan.providers.anthropic import seam as claude
 from tryspan.providers.gemini import seam as gemini
 
 
@@ -41,3 +43,16 @@ def test_a_missing_extra_is_named(provider, monkeypatch, package, extra):
     monkeypatch.delitem(sys.modules, f"tryspan.providers.{extra}.seam", raising=False)
     with pytest.raises(ImportError, match=rf"tryspan\[{extra}\]"):
         getattr(provider, extra)()
+
+
+@pytest.mark.parametrize(
+    ("package", "name"),
+    [*(("openai", each) for each in sdk_loop.NAMES), *(("anthropic", each) for each in claude.NAMES)],
+)
+def test_each_private_name_of_the_other_two(provider, monkeypatch, package, name):
+    client = getattr(provider, package)()
+    for kind in type(client).__mro__:
+        if name in vars(kind):
+            monkeypatch.delattr(kind, name)
+    with pytest.raises(TypeError, match=f"has no {name}"):
+        tryspan.wrap(client)

@@ -81,6 +81,8 @@ class Call(BaseCall):
     on_attempt: tuple[Callable[[Attempt], None], ...] = field(default=(), repr=False)
     """Told of each attempt that is made for this copy of the call."""
     retry_hooks: RetryHooks | None = field(default=None, repr=False)
+    tokens_traced_elsewhere: bool = False
+    """Another tool will make a span with this call's usage, once the call is over."""
 
     classify: Callable[[Reply], Category | None] | None = field(default=None, repr=False)
     store: Store = field(default=_SET_BY_CHAIN, repr=False)

@@ -15,6 +15,7 @@ A wrapped client raises these mixed with the SDK's nearest class, so that `excep
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -123,6 +124,15 @@ def annotate(error: BaseException, record: CallRecord) -> None:
     ending = f"{record.state}, {record.stop_reason}" if record.stop_reason else record.state
     note = f"tryspan: operation {record.operation_id!r} {ending}; {', '.join(tries) or 'no request was sent'}"
     vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, what it was raised from, and so on."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
 
 
 def mix(error: Error, *others: Exception) -> Error:

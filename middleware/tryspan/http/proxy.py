@@ -21,15 +21,20 @@ from ..core.body import Body
 from ..core.call import Call, Reply
 from ..core.chain import Chain
 from ..core.clock import drive
+from ..core.continued import joined_record
 from ..core.errors import RECORD_ATTRIBUTE, Error, annotate, error_for
 from ..core.journal import Journal
 from ..core.operations import Operation
 from ..core.records import remember
+from ..core.request import IDEMPOTENCY_HEADER
+from ..core.retry_hooks import RetryHooks
 from ..core.values import CallRecord, Frozen
 from .deadlines import watch_sockets
 from .route import Route
 from .templates import build_request, quicken_json
-from .transport import Native, credential_of, httpx_of
+from .transport import Native, count_retries, credential_of, httpx_of
+
+_WRAPPERS = "APIConnectionError", "APITimeoutError"
 
 
 class Sdk(Protocol):
@@ -60,11 +65,29 @@ class Guard(Frozen):
 class Exchange:
     """One call of an SDK method: what the SDK knows about it on the way in, and its journal on the way out."""
 
+    hooks: RetryHooks | None = None
+    counts_retries = sends_trace = False
+    lost_connection: Callable[[Exception], bool] | None = None
+    """These three are as in `Native`."""
+    tokens_traced_elsewhere = False
+    sdk_reads_stream = False
+    """The SDK has a span open, which must see the events."""
+    options: Any = None
+    """Those of the request, as the SDK was handed them."""
+    sent = 0
+    """The most requests that the chain made for one of the SDK's, since the SDK's own loop last went round."""
+    retries = 0
+    """All that the chain made."""
+    refused: Any = None
+    """The last response, if it is an error."""
+
     def __init__(self, *, stream: bool | None = None, attempts: int | None = None, once: bool = False) -> None:
         self.stream, self.attempts, self.once = stream, attempts, once
         self.source: Any = None
         self.operation: Operation | None = None
         self.journal: Journal | None = None
+        self.earlier: tuple[Journal, ...] = ()
+        """The calls whose answer this one goes on with."""
         self.error: BaseException | None = None
         self.stream_read: Callable[[], Any] | None = None
         """Gives the body of a streamed response. Weakly, so that dropping the stream still ends the call."""
@@ -75,22 +98,28 @@ class Exchange:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         EXCHANGE.reset(self._token)
-        ours, self.error, self.source = self.error, None, None
+        ours, self.error, self.source, self.hooks, self.refused = self.error, None, None, None, None
+        self.options = None
         if error is None or isinstance(error, StopIteration | StopAsyncIteration):
             return
-        if ours is not None and error.__cause__ is ours:
+        if ours is not None and error.__cause__ is ours and type(error).__name__ in _WRAPPERS:
             raise ours from ours.__cause__  # the SDK took our exception, or a middleware's, for a broken connection
         if self.journal and not hasattr(error, RECORD_ATTRIBUTE):
-            annotate(error, self.journal.record)
+            annotate(error, self.record)
+
+    def go_again(self) -> None:
+        """The SDK's own loop is about to retry, with the attempts that are left."""
+        self.attempts = max((self.attempts or 1) - max(self.sent, 1), 1)
+        self.sent, self.error, self.refused = 0, None, None
 
     def remember(self, result: Any) -> Any:
-        return remember(result, self.journal) if self.journal else result
+        return remember(result, self if self.earlier else self.journal) if self.journal else result
 
     @property
     def record(self) -> CallRecord:
         if self.journal is None:
             raise LookupError("this stream has no record yet: its request goes out when it is first read")
-        return self.journal.record
+        return joined_record((*self.earlier, self.journal)) if self.earlier else self.journal.record
 
     def close(self) -> None:
         if self.journal:
@@ -152,14 +181,24 @@ def guard_of(http: Any) -> Guard | None:
     return None if guard and guard.retired and guard.retired.is_set() else guard
 
 
-def call_of(route: Route, http: Any, request: Any, options: dict[str, Any], exchange: Exchange, **fields: Any) -> Call:
+def call_of(
+    route: Route,
+    http: Any,
+    request: Any,
+    options: dict[str, Any],
+    exchange: Exchange,
+    reads_whole: bool = False,
+    **fields: Any,
+) -> Call:
     in_memory = isinstance(request.stream, httpx_of(request).ByteStream)
     content = request.content if in_memory else b""
     body, credential = route.body_of(content), credential_of(request)
+    habits = reads_whole, exchange.counts_retries, exchange.sends_trace, exchange.lost_connection
     return route.call(
         body,
         content,
-        Native(http, request, options, body, content, credential, exchange.source),
+        Native(http, request, options, body, content, credential, exchange.source, *habits),
+        idempotency_key=request.headers.get(IDEMPOTENCY_HEADER),
         credential=credential,
         once=exchange.once or not (in_memory or _can_rewind(request.stream)),
         timeout=request.extensions.get("timeout", {}).get("read") or inf,
@@ -185,10 +224,13 @@ async def _exchange(
         request,
         options,
         exchange,
+        not stream,
         stream=wants_stream,
         blocking=blocking,
         max_attempts=exchange.attempts or guard.max_attempts,
         operation=guard.operation or exchange.operation,
+        retry_hooks=exchange.hooks,
+        tokens_traced_elsewhere=exchange.tokens_traced_elsewhere,
     )
     if guard.home != (call.target.origin, call.credential and call.credential.id):
         call = call.replace(target=call.target.replace(keys=(), renews_token=not call.credential and "auth" in options))
@@ -196,15 +238,23 @@ async def _exchange(
         raise Captured(call)
     httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
     try:
-        reply, journal = await guard.chain.start(call)
+        reply, journal = await guard.chain.start(exchange.hooks.prepare(call) if exchange.hooks else call)
     except BaseException as error:
         exchange.error = error
         raise
-    exchange.journal = journal
+    exchange.journal, exchange.error = journal, None
+    sent = len(journal.record.attempts if journal.over else journal.attempts)
+    exchange.sent = max(exchange.sent, sent)
+    exchange.retries += max(sent - 1, 0)
     if reply.failure and (reply.status or 0) < 300:
         exchange.error = for_sdk(error_for(reply.failure, journal.record))
         raise exchange.error
     response = remember(_response(httpx, reply, journal, request, for_sdk), journal)
+    exchange.refused = response if reply.failure else None
+    if sent > 1 and exchange.counts_retries:
+        response.request = object.__new__(type(request))  # a copy: the first attempt may have sent this very one
+        vars(response.request).update(vars(request), headers=request.headers.copy())
+        count_retries(response.request, sent - 1)
     if reply.body:
         exchange.stream_read = weakref.ref(response.stream)
     if reply.body and not stream:  # the SDK expects a body that has been read
@@ -279,15 +329,18 @@ class ByteStream:
 
 class BodyStream(ByteStream):
     def __init__(self, body: Body, for_sdk: Callable[[Error], Error]) -> None:
-        self.body, self.for_sdk = body, for_sdk
+        self.body, self.for_sdk, self._closed = body, for_sdk, False
 
     async def read(self) -> bytes:
+        if self._closed:  # by the caller, inside the loop that reads it
+            return b""
         try:
             return await self.body.read()
         except Error as error:
             raise self.for_sdk(error) from error.__cause__
 
     async def aclose(self) -> None:
+        self._closed = True
         await self.body.close()
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from functools import cache, lru_cache, partial
 from math import inf
 from typing import Any, NamedTuple
+
+from opentelemetry import trace
 
 from ..core import takeover
 from ..core.call import Call, Reply
@@ -17,7 +19,9 @@ from ..core.values import Json
 from .body import HttpBody
 from .deadlines import Timeouts
 from .faults import raise_fault
+from .origins import is_shipped
 
+RETRY_COUNT = "x-stainless-retry-count"
 _KEY_HEADERS = tuple(map(str.encode, KEY_HEADERS))
 _credential = lru_cache(maxsize=64)(Credential)
 
@@ -34,6 +38,13 @@ class Native(NamedTuple):
     credential: Credential | None
     source: Any = None
     """What the SDK made it from, to make it again for a fallback."""
+    reads_whole: bool = False
+    """The SDK would have had `send` read the reply."""
+    counts_retries: bool = False
+    """The header `RETRY_COUNT` is the SDK's, and not the user's."""
+    sends_trace: bool = False
+    lost_connection: Callable[[Exception], bool] | None = None
+    """Which other exceptions of the HTTP client the SDK takes for a lost connection."""
 
 
 def httpx_of(thing: Any) -> Any:
@@ -69,12 +80,14 @@ async def send(call: Call) -> Reply:
     # httpx drops only `Authorization` on a redirect to another host, so other key headers need watching.
     watch = follow and pooled_in not in ([], [b"authorization"])
     first = request
+    # A `send` of the user's own may look at the body.
+    stream = not native.reads_whole or call.stream or is_shipped(http.send)
     if watch:
         options = {**options, "follow_redirects": False}
     try:
         for _ in range(http.max_redirects + 1):
             with timeouts.ended_with(call.journal) if call.operation else nullcontext():  # which may be closed
-                response = await timeouts.run(call.answer_by, partial(http.send, request, stream=True, **options))
+                response = await timeouts.run(call.answer_by, partial(http.send, request, stream=stream, **options))
             headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
             body = HttpBody(httpx, call, response, headers, timeouts, loop)
             if not (watch and response.next_request):
@@ -101,8 +114,9 @@ def _request(httpx: Any, call: Call, native: Native, timeouts: Timeouts) -> Any:
     changed = (content := call.request.content) is not native.content
     same = not (changed or call.request.headers or call.hedged) and call.credential is native.credential
     written_to = native.options.get("auth") or native.http.auth or native.http.event_hooks["request"]
-    if same and not (written_to or call.stream) and call.time_left() == inf:
-        return given
+    is_first = len(call.journal.attempts) < 2
+    if same and is_first and not (written_to or call.stream) and call.time_left() == inf:
+        return _with_trace(given) if native.sends_trace else given
     stream = httpx.ByteStream(content) if changed else given.stream
     extensions = {**given.extensions, "timeout": timeouts}
     request = httpx.Request(given.method, given.url, headers=given.headers, stream=stream, extensions=extensions)
@@ -110,9 +124,36 @@ def _request(httpx: Any, call: Call, native: Native, timeouts: Timeouts) -> Any:
         request.read()
     if changed:
         request.headers["content-length"] = str(len(content))
+    if native.counts_retries and not is_first:
+        count_retries(request, sum(each.call.target.index == call.target.index for each in call.journal.attempts) - 1)
+    if native.sends_trace:
+        _with_trace(request)
     for name, value in call.request.headers.items():
         request.headers[name] = value
     return request
+
+
+def count_retries(request: Any, more: int) -> None:
+    if (count := request.headers.get(RETRY_COUNT, "")).isdecimal() and not _is_signed(request, RETRY_COUNT):
+        request.headers[RETRY_COUNT] = str(int(count) + more)
+
+
+def _with_trace(request: Any) -> Any:
+    if trace.get_current_span().get_span_context().is_valid:
+        found: dict[str, str] = {}
+        with suppress(Exception):  # the import loads the propagators that the environment names
+            from opentelemetry.propagate import inject
+
+            inject(found)
+        for name, value in found.items():
+            if not _is_signed(request, name):
+                request.headers[name] = value
+    return request
+
+
+def _is_signed(request: Any, header: str) -> bool:
+    signature: str = request.headers.get("authorization", "")
+    return signature.startswith("AWS4-") and header in signature
 
 
 def _swap_key(request: Any, old: Credential, new: Credential) -> list[bytes]:

@@ -55,6 +55,8 @@ class Retry(Layer):
     async def __call__(self, call: Call, next: Next) -> Reply:
         attempts, spent = self.max_attempts or call.max_attempts, 0
         timeout = inf if self.attempt_timeout is None else self.attempt_timeout
+        hooks = call.retry_hooks
+        max_wait = max(call.max_wait, self.max_wait) if self.max_wait == MAX_WAIT_SECONDS else self.max_wait
         if call.journal.attempts:
             earlier = _progress(call)
             wait = earlier.resume_at - call.clock.now()
@@ -67,27 +69,36 @@ class Retry(Layer):
                 attempts_left=attempts - 1 - spent,
                 backoff_left=self._backoff_left(spent, attempts) if spent else 0.0,
                 attempt_timeout=timeout,
-                max_wait=self.max_wait,
+                max_wait=max_wait,
             )
             reply = await (self._budget(current, next) if self._budget else next(current))
             advice = reply.advice
             if reply.failure is None or call.journal.over or (advice.stop and not advice.for_now):
                 return reply
             backoff = self._backoff(spent) * (1 - _JITTER * call.clock.random()) if advice.spends_attempt else 0.0
+            if hooks and advice.spends_attempt:
+                if hooks.refuses(current, reply):
+                    return reply.stopped(StopReason.NOT_RETRYABLE)
+                if self._has_usual_backoff and (theirs := hooks.backoff(current, reply, spent)) is not None:
+                    backoff = theirs
             wait = max(advice.wait, backoff)
             spent += advice.spends_attempt
-            if stop := self._reason_to_stop(call, attempts - spent, wait):
+            if stop := _reason_to_stop(current, reply, attempts - spent, wait):
                 return reply.stopped(stop)
             if call.has_fallback and _is_better_off_elsewhere(call, reply, wait):
                 vars(_progress(call)).update(spent=spent, resume_at=call.clock.now() + advice.wait)
                 return reply.stopped(advice.stop or StopReason.WAIT_TOO_LONG, for_now=True)
             if reply.attempt:
                 reply.attempt.plan_retry(wait)
-            await call.sleep(wait)
+            await (hooks.wait(current, reply, wait) if hooks else call.sleep(wait))
 
     @cached_property
     def _budget(self) -> Gate | None:
         return None if self.budget is None else Gate("budget", self.budget, StopReason.BUDGET_EXHAUSTED, is_budget=True)
+
+    @property
+    def _has_usual_backoff(self) -> bool:
+        return (self.initial_backoff, self.max_backoff) == (Retry.initial_backoff, Retry.max_backoff)
 
     def _backoff(self, spent: int) -> float:
         return min(self.initial_backoff * float(2 ** min(spent, _DOUBLINGS)), self.max_backoff, self.max_wait)
@@ -95,13 +106,16 @@ class Retry(Layer):
     def _backoff_left(self, spent: int, attempts: int) -> float:
         return min(sum(map(self._backoff, range(spent, attempts - 1)[:_DOUBLINGS])), self.max_wait)
 
-    def _reason_to_stop(self, call: Call, attempts_left: int, wait: float) -> StopReason | None:
-        time_left = call.deadline - call.clock.now()
-        if time_left > 0 and attempts_left <= 0:
-            return StopReason.ATTEMPTS_EXHAUSTED
-        if wait >= time_left:
-            return StopReason.RETRY_DEADLINE_EXHAUSTED
-        return StopReason.WAIT_TOO_LONG if wait > self.max_wait else None
+
+def _reason_to_stop(call: Call, reply: Reply, attempts_left: int, wait: float) -> StopReason | None:
+    time_left = call.deadline - call.clock.now()
+    if time_left > 0 and attempts_left <= 0:
+        return StopReason.ATTEMPTS_EXHAUSTED
+    if wait >= time_left:
+        return StopReason.RETRY_DEADLINE_EXHAUSTED
+    if call.retry_hooks and reply.status == 429 and wait and wait >= call.retry_hooks.rate_limit_time_left(call):
+        return StopReason.WAIT_TOO_LONG
+    return StopReason.WAIT_TOO_LONG if wait > call.max_wait else None
 
 
 def _progress(call: Call) -> _Progress:

@@ -8,6 +8,7 @@ from functools import cache, wraps
 from importlib import import_module
 from inspect import iscoroutinefunction
 from threading import Event
+from types import FunctionType, MethodType
 from typing import Any
 
 import wrapt
@@ -16,11 +17,13 @@ from ..core.call import Call
 from ..core.chain import Chain
 from ..core.errors import Error
 from ..core.options import needs_extra
+from ..http.origins import is_shipped
 from ..http.proxy import Guard
 from .routes import route_of
 
 # The SDK's package, and the name of both the module here that serves it and the extra that installs it.
 SEAMS = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini"}
+HOOKED = "__tryspan_hooked__"
 Hook = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Goes around a method: takes the bound original, the instance, and the arguments."""
 Patch = tuple[type, str, object]
@@ -76,8 +79,9 @@ class Seam:
     def require(self, thing: Any, *names: str) -> None:
         if missing := [name for name in names if not hasattr(thing, name)]:
             version = import_module(self.package).__version__
+            name_of_class = (thing if isinstance(thing, type) else type(thing)).__name__
             raise TypeError(
-                f"tryspan cannot guard this client: in {self.package} {version}, {type(thing).__name__} has no "
+                f"tryspan cannot guard this client: in {self.package} {version}, {name_of_class} has no "
                 f"{', '.join(missing)}. Upgrade tryspan, or use a version that its docs/providers.md lists"
             )
 
@@ -97,21 +101,38 @@ def seam_of(client: Any) -> Seam:
     raise TypeError(f"wrap takes a client of {', '.join(SEAMS)}, such as OpenAI(); not {given}")
 
 
-def hooked(instance: Any, hooks: Callable[[type], Mapping[str, Any]]) -> Any:
-    """Move `instance` to a subclass that has the hooks, and the same name: SDKs put that in their User-Agent."""
+def hooked(instance: Any, members: Callable[[type], Mapping[str, Any]]) -> Any:
+    """Give `instance` these methods of its own. Its class stays, since the SDKs treat a subclass differently."""
     if not is_hooked(instance):
-        instance.__class__ = _subclass(instance.__class__, hooks)
+        kind: Any = type(instance)
+        methods = {name: MethodType(each, instance) for name, each in _members_of(kind, members).items()}
+        vars(instance).update(methods, **{HOOKED: True})
+    return instance
+
+
+def subclassed(instance: Any, members: Callable[[type], Mapping[str, Any]]) -> Any:
+    """As `hooked`, for special methods, which only a class can have. It keeps the name."""
+    if not is_hooked(instance):
+        instance.__class__ = _subclass(instance.__class__, members)
     return instance
 
 
 def is_hooked(instance: Any) -> bool:
-    return hasattr(type(instance), "__tryspan_hooked__")
+    return getattr(instance, HOOKED, False) is True
 
 
 @cache
-def _subclass(base: type, hooks: Callable[[type], Mapping[str, Any]]) -> type:
-    members = {"__module__": base.__module__, "__doc__": base.__doc__, "__tryspan_hooked__": True, **hooks(base)}
-    return type(base)(base.__name__, (base,), members)
+def _members_of(kind: type, members: Callable[[type], Mapping[str, Any]]) -> Mapping[str, Any]:
+    found = members(kind)
+    for each in found.values():
+        setattr(each, HOOKED, each)  # itself, since a patch of it copies its attributes
+    return found
+
+
+@cache
+def _subclass(base: type, members: Callable[[type], Mapping[str, Any]]) -> type:
+    fields = {"__module__": base.__module__, "__doc__": base.__doc__, HOOKED: True, **members(base)}
+    return type(base)(base.__name__, (base,), fields)
 
 
 def inherited(base: type, name: str, instance: Any) -> Any:
@@ -121,16 +142,21 @@ def inherited(base: type, name: str, instance: Any) -> Any:
 
 
 def around(base: type, name: str, hook: Hook) -> Any:
-    """A method for a subclass of `base` that runs `hook` around the inherited one."""
+    """A method that runs `hook` around the one that `base` has at the time."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return hook(inherited(base, name, self), self, args, kwargs)
 
+    return _looking_like(getattr(base, name), method)
+
+
+def _looking_like(model: Any, method: Any) -> Any:
     async def awaited(self: Any, *args: Any, **kwargs: Any) -> Any:
         return await method(self, *args, **kwargs)
 
-    model = getattr(base, name)
-    return wraps(model)(awaited if iscoroutinefunction(model) else method)
+    made = wraps(model)(awaited if iscoroutinefunction(model) else method)
+    made.__wrapped__ = getattr(model, "__wrapped__", model)  # other tools look one level deep for an `async def`
+    return made
 
 
 def members_for(base: type, hooks: Mapping[str, Hook]) -> dict[str, Any]:
@@ -150,7 +176,13 @@ def patch(kind: type, name: str, hook: Hook, retired: Event, adopt: Callable[[An
             warnings.warn(f"{reason}. It works as it did, with no retries or spans from tryspan", stacklevel=1)
         return hook(original, instance, args, kwargs) if ours else original(*args, **kwargs)
 
-    return owner, name, wrapt.FunctionWrapper(vars(owner)[name], wrapper)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(MethodType(member, self), self, args, kwargs)
+
+    member = vars(owner)[name]
+    # Someone else's patch must stay visible to the shortcuts, which step aside for it.
+    is_plain = type(member) is FunctionType and is_shipped(member)
+    return owner, name, _looking_like(member, method) if is_plain else wrapt.FunctionWrapper(member, wrapper)
 
 
 def patches_of(kinds: Iterable[type], hooks: Mapping[str, Hook], retired: Event) -> Iterator[Patch]:

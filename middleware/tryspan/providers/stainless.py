@@ -1,6 +1,7 @@
 """What the OpenAI and Anthropic SDKs share, being made by one generator.
 
-Private names used: the client's `_client`, and the fields of the options that `request` takes.
+Private names used: the client's `_client` and `_custom_headers`, those of sdk_loop.py, and
+ the fields of the options that `request` takes.
 """
 
 from __future__ import annotations
@@ -18,10 +19,12 @@ from ..core.errors import Error, mix
 from ..core.operations import Operation
 from ..core.values import Category
 from ..http.proxy import Exchange, Guard, HttpProxy, guard_of, unproxied
-from ..http.transport import httpx_of
+from ..http.transport import RETRY_COUNT, httpx_of
+from . import sdk_loop
+from .copies import duplicate, patches_on, warn_of_lost
 from .fast.stainless import CLIENT_HOOKS, RESOURCE_HOOKS
 from .fast.streams import quicken_stream
-from .seam import Patch, Seam, around, hooked, inherited, members_for, patch, patches_of
+from .seam import Hook, Patch, Seam, hooked, members_for, patch, patches_of
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 
@@ -33,18 +36,38 @@ class StainlessSeam(Seam):
     def check(self, client: Any) -> None:
         if not any(kind.__name__ == "BaseClient" or kind in self.clients for kind in type(client).__mro__):
             raise TypeError(f"wrap takes the client itself, not its {type(client).__name__}")
-        self.require(client, "copy", "request", "max_retries", "base_url", "_client")
+        self.require(
+            client, "copy", "request", "max_retries", "base_url", "_client", "_custom_headers", *sdk_loop.NAMES
+        )
         self.require(client._client, "send", "build_request")
 
     def guarded(self, client: Any, guard: Guard) -> Any:
-        return self.attach(hooked(self.copy(client), _hooks), guard)
+        made, patched = self.copy(client), patches_on(client, client)
+        warn_of_lost(patched and patched - patches_on(made, made))
+        return self.attach(hooked(made, self.members), guard)
 
     def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
         httpx = httpx_of(import_module(self.package).DefaultHttpxClient)
         return self.clients[blocking](http_client=http_client(httpx, blocking), **options)
 
     def copy(self, client: Any) -> Any:
-        return client.copy()
+        return duplicate(client)
+
+    def hooks(self, kind: type) -> Mapping[str, Hook]:
+        """What a guarded client needs, be it by `wrap` or by `instrument`."""
+        return {"request": _request_async if hasattr(kind, "__aenter__") else _request, **sdk_loop.HOOKS}
+
+    def members(self, kind: type) -> Mapping[str, Any]:
+        """The methods that a wrapped client has of its own."""
+        hooks = {**self.hooks(kind), **CLIENT_HOOKS, "copy": _copy, "with_options": _copy}
+        return {**members_for(kind, hooks), "__tryspan_bind__": _bind, "__reduce_ex__": _reduce}
+
+    def prepare(self, client: Any, exchange: Exchange, options: Any) -> None:
+        """What is particular to this SDK about a request. `options` is a copy."""
+
+    def unobserved(self, client: Any) -> Any:
+        """`client`, for making a request that is only a part of another call."""
+        return client
 
     def attach(self, client: Any, guard: Guard) -> Any:
         self.check(client)
@@ -68,7 +91,7 @@ class StainlessSeam(Seam):
         headers = options.headers if client is None else without_keys(options.headers or {})
         options = copy.copy(options)
         vars(options).update(json_data={**body, "model": model}, extra_json=None, headers=headers)
-        return (client or first).request(cast_to, options, **rest)
+        return self.unobserved(client or first).request(cast_to, options, **rest)
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         def adopt(client: Any) -> bool:
@@ -79,8 +102,19 @@ class StainlessSeam(Seam):
                 self.attach(client, Guard(self, chain, self.describe(client)[0], once=once, retired=retired))
             return True
 
-        for kind in self.clients:
-            yield patch(kind, "request", _request_hook(kind), retired, adopt)
+        def is_adopted(client: Any) -> bool:
+            return self.guard_of(client) is not None
+
+        # Also the base classes, which the cloud clients share. A request enters by the first `request` that it meets.
+        owners = {
+            (owner, name): hook
+            for kind in self.clients
+            for name, hook in self.hooks(kind).items()
+            for owner in kind.__mro__
+            if name in vars(owner)
+        }
+        for (owner, name), hook in owners.items():
+            yield patch(owner, name, hook, retired, adopt if name == "request" else is_adopted)
         yield from patches_of(self.clients, CLIENT_HOOKS, retired)
 
     def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
@@ -107,54 +141,60 @@ class StainlessSeam(Seam):
         raise NotImplementedError
 
 
-def _hooks(base: Any) -> Mapping[str, Any]:
-    copying = around(base, "copy", _copy)
-    return {
-        "request": around(base, "request", _request_hook(base)),
-        "copy": copying,
-        "with_options": copying,
-        "__tryspan_bind__": _bind,
-        **client_members(base),
-    }
-
-
-def _request_hook(base: Any) -> Any:
-    return _request_async if hasattr(base, "__aenter__") else _request
-
-
 def _request(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    exchange, arguments = _prepare(client, *args, **kwargs)
+    exchange, args, kwargs = _prepare(client, *args, **kwargs)
+    if exchange is None:
+        return original(*args, **kwargs)
     with exchange:
-        return exchange.remember(original(**arguments))
+        return _finished(exchange, original(*args, **kwargs))
 
 
 async def _request_async(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    exchange, arguments = _prepare(client, *args, **kwargs)
+    exchange, args, kwargs = _prepare(client, *args, **kwargs)
+    if exchange is None:
+        return await original(*args, **kwargs)
     with exchange:
-        return exchange.remember(await original(**arguments))
+        return _finished(exchange, await original(*args, **kwargs))
 
 
-def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exchange, dict[str, Any]]:
-    """Switch the SDK's retries off for this request, and note how many it would have made."""
-    asked = options.max_retries if isinstance(options.max_retries, int) else None
-    streams = bool(rest.get("stream") or (options.headers and options.headers.get(_RAW_HEADER) == "stream"))
-    exchange = Exchange(stream=streams, attempts=(client.max_retries if asked is None else asked) + 1, once=asked == 0)
-    exchange.source = client, cast_to, options, rest
+def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exchange | None, Any, dict[str, Any]]:
+    """The arguments stay positional, which is how other tools' patches read them."""
+    guard, outer = guard_of(client._client), sdk_loop.exchange_of(client)
+    if guard is None or (outer and outer.options is options):  # the latter: under another tool's patch, and then ours
+        return None, (cast_to, options), rest
+    exchange = exchange_for(client, cast_to, options, rest)
     options, parse = options.__copy__(), options.post_parser
-    fields = vars(options)
-    fields["max_retries"] = 0
-    if options.method.lower() == "post":
-        fields["post_parser"] = lambda result: _parsed(
-            client, exchange, parse, result
-        )  # a partial would be deep-copied
-    return exchange, {"cast_to": cast_to, "options": options, **rest}
+    exchange.options = options
+    seam: Any = guard.seam
+    seam.prepare(client, exchange, options)
+    if options.method.lower() == "post":  # a partial would be deep-copied
+        vars(options)["post_parser"] = lambda result: _parsed(client, exchange, parse, result)
+    return exchange, (cast_to, options), rest
+
+
+def exchange_for(client: Any, cast_to: Any, options: Any, rest: dict[str, Any]) -> Exchange:
+    asked, headers = options.max_retries if isinstance(options.max_retries, int) else None, options.headers or {}
+    streams = bool(rest.get("stream") or headers.get(_RAW_HEADER) == "stream")
+    retries = client.max_retries if asked is None else asked
+    # What is not a number is for the SDK to refuse.
+    exchange = Exchange(stream=streams, attempts=retries + 1 if isinstance(retries, int) else 1, once=asked == 0)
+    exchange.source = client, cast_to, options, rest
+    exchange.hooks = sdk_loop.OVERRIDES
+    exchange.counts_retries = RETRY_COUNT not in map(str.lower, (*headers, *client._custom_headers))
+    return exchange
+
+
+def _finished(exchange: Exchange, result: Any) -> Any:
+    if exchange.retries and {"http_response", "retries_taken"} <= getattr(result, "__dict__", {}).keys():
+        result.retries_taken += exchange.retries
+    return exchange.remember(result)
 
 
 def _parsed(client: Any, exchange: Exchange, parse: Any, result: Any) -> Any:
     """Runs on each result that the SDK makes of a response, also from `parse()` of a raw one."""
     if callable(parse):
         result = parse(result)
-    elif source := exchange.stream_read and exchange.stream_read():
+    elif source := exchange.stream_read and not exchange.sdk_reads_stream and exchange.stream_read():
         quicken_stream(result, client, source)
     return exchange.remember(result)
 
@@ -162,40 +202,21 @@ def _parsed(client: Any, exchange: Exchange, parse: Any, result: Any) -> Any:
 def _copy(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     guard = guard_of(client._client)
     kwargs = {**kwargs, "http_client": unproxied(kwargs.get("http_client") or client._client)}
-    copied = hooked(original(*args, **kwargs), _hooks)
+    copied = original(*args, **kwargs)
     if guard is None:
         return copied
     if isinstance(retries := kwargs.get("max_retries"), int):
         guard = guard.replace(once=retries == 0)
     seam: Any = guard.seam
-    return seam.attach(copied, guard)
+    return seam.attach(hooked(copied, seam.members), guard)
+
+
+def _reduce(client: Any, _protocol: int) -> Any:
+    """Or `copy.copy` would give a client whose methods are bound to this one."""
+    guard: Any = guard_of(client._client)
+    return lambda: guard.seam.guarded(client, guard), ()
 
 
 def _bind(client: Any, operation: Operation) -> Any:
     guard: Any = guard_of(client._client)
     return guard.seam.guarded(client, guard.replace(operation=operation))
-
-
-def _resource_members(base: type) -> Mapping[str, Any]:
-    return members_for(base, RESOURCE_HOOKS)
-
-
-class _OnFirstUse:
-    """Hooks a resource when the client makes it, since importing resources is slow. The client then keeps it."""
-
-    def __init__(self, base: type, name: str, part: str | None) -> None:
-        self._base, self._name, self._part = base, name, part
-
-    def __get__(self, client: Any, _owner: type | None = None) -> Any:
-        found = inherited(self._base, self._name, client)
-        resource = getattr(found, self._part, None) if self._part else found
-        if type(resource).__module__.startswith("openai."):  # and not a mock
-            hooked(resource, _resource_members)
-        return found
-
-
-def client_members(base: type) -> Mapping[str, Any]:
-    """What the subclass of a wrapped client adds."""
-    parts = {"chat": "completions", "responses": None}
-    resources = {name: _OnFirstUse(base, name, part) for name, part in parts.items() if hasattr(base, name)}
-    return {**members_for(base, CLIENT_HOOKS), **resources}

@@ -13,6 +13,7 @@ from ..core.spans import SCOPE, end_span, start_span
 from . import attributes
 from .content import content_of, wanted_by_environment
 from .cost import load_prices
+from .peers import is_counted_elsewhere
 
 
 class Tracing(Layer):
@@ -36,7 +37,8 @@ class Tracing(Layer):
             return await next(call)
         call.journal.trace_id = f"{span.get_span_context().trace_id:032x}"
         inside = trace.set_span_in_context(span, parent)
-        call.journal.listen(_Spans(self._tracer, span, name, inside, call.clock, self._capture))
+        counts_tokens = not is_counted_elsewhere(call, span)
+        call.journal.listen(_Spans(self._tracer, span, name, inside, call.clock, self._capture, counts_tokens))
         # Current only until `next` returns. Held across a stream, it would become the reader's current span.
         token = context.attach(inside)
         try:
@@ -54,9 +56,10 @@ class _Spans(Listener):
         inside: context.Context,
         clock: Clock,
         capture: bool,
+        counts_tokens: bool,
     ) -> None:
         self._tracer, self._span, self._inside, self._clock, self._capture = tracer, span, inside, clock, capture
-        self._name = name
+        self._name, self._counts_tokens = name, counts_tokens
         self._open: dict[Attempt, trace.Span] = {}
         self._end_times: dict[Attempt, int] = {}
 
@@ -82,6 +85,8 @@ class _Spans(Listener):
                     self._span.update_name(name)
                 facts.update(attributes.call_end(journal))
                 facts.update(content_of(journal) if self._capture else {})
+                if not self._counts_tokens:
+                    facts = {key.replace("gen_ai.usage.", "tryspan.usage."): value for key, value in facts.items()}
         finally:
             end_span(self._span, facts, attributes.error_type(journal), self._clock.time_ns())
 

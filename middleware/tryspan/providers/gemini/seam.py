@@ -19,9 +19,10 @@ from ...core.operations import CURRENT, Operation
 from ...core.records import remember
 from ...core.values import Category
 from ...http.proxy import EXCHANGE, Exchange, Guard, HttpProxy, guard_of
+from ..copies import patches_on, warn_of_lost
 from ..fast.streams import quicken_segments
-from ..seam import Hook, Patch, Seam, hooked, is_hooked, members_for, patch, patches_of
-from .fast import MODEL_HOOKS
+from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, patches_of, subclassed
+from .fast import MODEL_HOOKS, use_fast_helpers
 
 _CLIENT = ("_api_client", "_get_api_client")
 _API_CLIENT = (
@@ -71,20 +72,22 @@ class GeminiSeam(Seam):
 
     def guarded(self, client: Any, guard: Guard) -> Any:
         given = client._api_client
-        api = hooked(copy.copy(given), _api_hooks)
+        warn_of_lost(patches_on(client, given))
+        api = subclassed(copy.copy(given), _api_hooks)
         if not is_hooked(given):
             api._tryspan_attempts = _attempts(given._http_options) or _USUAL_ATTEMPTS
             # `interactions` has a retry loop of its own, which reads this.
             once = types.HttpRetryOptions(attempts=1)
             api._http_options = given._http_options.model_copy(update={"retry_options": once})
         _attach(api, guard.replace(max_attempts=api._tryspan_attempts))
-        made = hooked(object.__new__(type(client)), _client_hooks)
+        made = subclassed(object.__new__(type(client)), _client_hooks)
         vars(made).update(vars(client), _get_api_client=lambda **_: api)
         genai.Client.__init__(made)
+        del made._get_api_client
         made._tryspan_owner = getattr(client, "_tryspan_owner", client)  # collecting it would close the connections
-        hooked(made.aio, _client_hooks)
-        hooked(made.models, _model_hooks)
-        hooked(made.aio.models, _model_hooks)
+        subclassed(made.aio, _client_hooks)
+        subclassed(made.models, _model_hooks)
+        subclassed(made.aio.models, _model_hooks)
         return made
 
     def guard_of(self, client: Any) -> Guard | None:
@@ -142,6 +145,7 @@ class GeminiSeam(Seam):
 
 
 SEAM = GeminiSeam()
+use_fast_helpers()
 
 
 def sdk_httpx() -> Any:
@@ -175,6 +179,8 @@ def _exchange(
             yield exchange, (http_request, stream)
         finally:
             if outer:
+                goes_on = dig(http_request.data, "continuationToken")
+                outer.earlier = (*outer.earlier, outer.journal) if goes_on and outer.journal else ()
                 outer.journal = exchange.journal
 
 
