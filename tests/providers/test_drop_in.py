@@ -343,6 +343,19 @@ async def test_what_anthropic_takes_for_a_lost_connection(claude, guarded):
     assert (record.category, len(record.attempts)) == ("connection", 3)
 
 
+async def test_an_error_of_the_sdks_own_is_retried_and_then_raised_as_it_is(claude, guarded):
+    error = anthropic.RetryableError("from the transport")
+    with pytest.raises(anthropic.RetryableError) as caught:
+        await claude.ask(guarded(failing(claude, error)))
+    assert (caught.value, len(tryspan.record(error).attempts)) == (error, 3)
+
+
+async def test_a_reply_that_cannot_be_decoded_is_retried_as_a_connection_error(chat, guarded):
+    with pytest.raises(openai.APIConnectionError) as caught:
+        await chat.ask(guarded(failing(chat, httpx.DecodingError("bad gzip"))))
+    assert len(caught.value.attempts) == 3
+
+
 async def test_a_send_of_your_own_can_read_a_whole_reply(chat, guarded):
     bare, bodies = chat.bare(), []
     send = bare._client.send

@@ -24,9 +24,12 @@ def raise_fault(httpx: Any, error: Exception, call: Call, first: Any = None) -> 
     request = None
     with suppress(AttributeError, RuntimeError):  # an error that a hook raised has no request
         request = error.request  # type: ignore[attr-defined]
+    request = request if isinstance(request, httpx.Request) else None
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout):
         sent = request is not None and request is not first  # after a redirect, the first has been acted on
-    lost = getattr(call.request.native, "lost_connection", None)
+    lost = None if reading and call.stream else getattr(call.request.native, "lost_connection", None)
+    if lost and request and not isinstance(error, httpx.RequestError) and not reading:
+        sent = request.url.path == first.url.path  # or else it was a token that the SDK could not get
     name, is_secret = type(error).__name__, _quotes_a_key(error, call)
     host = request.url.netloc.decode("ascii") if request else call.target.origin.partition("//")[2]
     if isinstance(error, httpx.TimeoutException | TimeoutError):
@@ -37,7 +40,7 @@ def raise_fault(httpx: Any, error: Exception, call: Call, first: Any = None) -> 
         message = f"the request is not valid HTTP ({name}); check the base URL, the key and the headers"
         failure = Failure(Category.INVALID_REQUEST, message, sent=False)
     elif isinstance(error, httpx.DecodingError | httpx.TooManyRedirects):
-        failure = Failure(Category.PROTOCOL, f"the reply could not be read ({name})", cause=error)
+        failure = Failure(Category.PROTOCOL, f"the reply could not be read ({name})", cause=error, may_pass=True)
     elif isinstance(error, httpx.RemoteProtocolError) and reading:
         failure = Failure(Category.STREAM_INTERRUPTED, "the reply ended early", cause=error)
     elif isinstance(error, httpx.RequestError | ssl.SSLError | anyio.EndOfStream) or (lost and lost(error)):

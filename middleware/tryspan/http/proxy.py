@@ -70,6 +70,8 @@ class Exchange:
     lost_connection: Callable[[Exception], bool] | None = None
     """These three are as in `Native`."""
     tokens_traced_elsewhere = False
+    sdk_errors: tuple[type[Exception], ...] = ()
+    """Those that the caller gets as they are, if the HTTP client raises them."""
     sdk_reads_stream = False
     """The SDK has a span open, which must see the events."""
     options: Any = None
@@ -247,7 +249,9 @@ async def _exchange(
     exchange.sent = max(exchange.sent, sent)
     exchange.retries += max(sent - 1, 0)
     if reply.failure and (reply.status or 0) < 300:
-        exchange.error = for_sdk(error_for(reply.failure, journal.record))
+        cause = reply.failure.cause
+        is_the_sdks = isinstance(cause, exchange.sdk_errors)  # such as that of a token request
+        exchange.error = cause if cause and is_the_sdks else for_sdk(error_for(reply.failure, journal.record))
         raise exchange.error
     response = remember(_response(httpx, reply, journal, request, for_sdk), journal)
     exchange.refused = response if reply.failure else None

@@ -125,11 +125,12 @@ class StainlessSeam(Seam):
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         sdk, failure = import_module(self.package), error.failure
+        is_the_networks = isinstance(error.__cause__, httpx.RequestError) or not failure.sent
         if failure.detail is not None:
             nearest = self.provider_error(error, httpx, request)
         elif failure.category is Category.TIMEOUT:
             nearest = sdk.APITimeoutError(request=request)
-        elif failure.category in (Category.CONNECTION, Category.STREAM_INTERRUPTED) or not failure.sent:
+        elif failure.category in (Category.CONNECTION, Category.STREAM_INTERRUPTED) or is_the_networks:
             nearest = sdk.APIConnectionError(request=request)
         else:
             nearest = sdk.APIError(str(error), request, body=None)

@@ -8,7 +8,7 @@ from typing import Any
 import anthropic
 from opentelemetry import trace
 
-from ...core.errors import Error, causes_of
+from ...core.errors import RECORD_ATTRIBUTE, Error, causes_of
 from ...http.proxy import Exchange
 from ..helpers import guard_helpers
 from ..sdk_loop import exchange_of, has_attempts_left
@@ -44,7 +44,7 @@ class AnthropicSeam(StainlessSeam):
 
     def prepare(self, client: Any, exchange: Exchange, options: Any) -> None:
         """tryspan's span takes the place of the SDK's for a message, unless the user has set that one up."""
-        exchange.lost_connection = _is_a_lost_connection
+        exchange.lost_connection, exchange.sdk_errors = _is_a_lost_connection, (anthropic.AnthropicError,)
         if not getattr(options, "span_name", None) or client._tracer is None:
             return
         settings = client.open_telemetry
@@ -80,7 +80,7 @@ def _is_a_lost_connection(error: Exception) -> bool:
 def _should_retry_exception(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     exchange = exchange_of(client)
     for each in causes_of(args[0]):
-        if isinstance(each, Error) or (exchange and each is exchange.error):
+        if isinstance(each, Error) or hasattr(each, RECORD_ATTRIBUTE) or (exchange and each is exchange.error):
             return False, None
         if isinstance(each, anthropic.RetryableError):
             break
@@ -105,7 +105,7 @@ def _late_exchange(client: Any, options: Any, kwargs: dict[str, Any]) -> Exchang
     """For a request that a middleware of the SDK's makes while a stream is read, after the method has returned."""
     exchange = exchange_for(client, object, options, {"stream": kwargs.get("stream", False)})
     exchange.attempts = max((exchange.attempts or 1) - kwargs.get("retries_taken", 0), 1)
-    exchange.lost_connection = _is_a_lost_connection
+    exchange.lost_connection, exchange.sdk_errors = _is_a_lost_connection, (anthropic.AnthropicError,)
     if kwargs.get("call") is None and client._tracer is not None:
         exchange.sends_trace = _sends_trace(client.open_telemetry)
     return exchange
