@@ -10,12 +10,11 @@ import pytest
 import wrapt
 from openai._utils import maybe_transform
 from openai.resources.chat.completions import Completions, completions
-from support.sdks import MESSAGES as SHORT, Sdk, done, httpx
+from support.sdks import MESSAGES, Sdk, done, httpx
 
 import tryspan
 from tryspan.testing import replies
 
-MESSAGES = SHORT * 5  # enough for the shortcut
 ASK = {"model": "m", "messages": MESSAGES}
 
 
@@ -36,10 +35,9 @@ def test_someone_elses_patch_runs_and_sees_the_messages(provider, monkeypatch, s
     assert seen == [MESSAGES]
 
 
-async def test_the_sdk_keeps_its_checks_and_its_own_helpers(chat):
+async def test_the_sdk_keeps_its_checks(chat):
     with pytest.raises(TypeError, match="Missing required argument"):
         await done(chat.wrap().chat.completions.create(model="m"))
-    assert inspect.unwrap(Completions.create).__globals__["maybe_transform"] is maybe_transform
 
 
 @pytest.mark.parametrize("target", ["resource", "client"])

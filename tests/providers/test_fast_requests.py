@@ -11,6 +11,7 @@ from typing import Annotated, TypedDict
 
 import openai
 import pytest
+from google.genai import types
 from openai._utils import PropertyInfo
 from openai.types.chat import ChatCompletionMessage
 from pydantic import BaseModel
@@ -18,7 +19,9 @@ from support.sdks import MESSAGES, Sdk, done, httpx
 
 import tryspan
 from tryspan.http import templates
-from tryspan.providers.fast import requests
+from tryspan.providers.openai import fast_walk
+
+LONG = MESSAGES * 30
 
 
 class Colour(enum.StrEnum):
@@ -114,16 +117,45 @@ async def test_the_other_arguments_are_sent_as_by_the_sdk(chat, fields):
     assert type(sent) is tuple
 
 
-LONG = MESSAGES * 30
+async def test_gemini_sends_what_the_sdk_would(sync, provider, spans):
+    sdk = Sdk("gemini", sync, provider, spans)
+    declaration = {"name": "f", "parameters": {"type": "object", "properties": {"_self": {"type": "string"}}}}
+    config = {"system_instruction": "Be brief", "temperature": 0, "tools": [{"function_declarations": [declaration]}]}
+    contents = [
+        {"role": "user", "parts": [{"text": ""}, types.Part.from_bytes(data=b"\xff", mime_type="image/png")]},
+        types.ModelContent([types.Part.from_function_call(name="f", args={"a[]": [], "_self": None})]),
+        "Go on",
+    ]
+    sent = await assert_sends_alike(
+        sdk,
+        lambda client: (client if sync else client.aio).models.generate_content(
+            model="m", contents=contents, config=config
+        ),
+    )
+    assert b"Be brief" in sent[1] and b"inlineData" in sent[1]
 
 
-async def steps_of_the_walk(ask):
+async def test_geminis_quicker_helpers_serve_a_wrapped_client_alone(sync, provider, spans):
+    sdk = Sdk("gemini", sync, provider, spans)
+    provider.always("Hello")
+    wrapped, bare = sdk.wrap(), sdk.bare()
+    ours, theirs = await calls_made_by(lambda: sdk.ask(wrapped)), await calls_made_by(lambda: sdk.ask(bare))
+    assert ours["get_value_by_path"] < theirs["get_value_by_path"] / 4
+    assert theirs["_remove_extra_fields"] and not ours["_remove_extra_fields"]
+
+
+async def calls_made_by(ask):
     called = Counter()
     sys.setprofile(lambda frame, event, _: called.update([frame.f_code.co_name] * (event == "call")))
     try:
         await done(ask())
     finally:
         sys.setprofile(None)
+    return called
+
+
+async def steps_of_the_walk(ask):
+    called = await calls_made_by(ask)
     return called["_transform_typeddict"] + called["_async_transform_typeddict"]
 
 
@@ -165,7 +197,7 @@ def test_a_field_that_the_walk_renames_is_left_to_it():
     class Whole(Streamed):
         pass
 
-    assert [requests._is_sent_as_given(Streamed | Whole, name) for name in ("renamed", "plain")] == [False, True]
+    assert [fast_walk._is_sent_as_given(Streamed | Whole, name) for name in ("renamed", "plain")] == [False, True]
 
 
 async def test_messages_that_change_while_a_call_waits_are_sent_as_they_were(provider):

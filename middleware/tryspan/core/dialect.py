@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 from .values import Failure, Json, Outcome
@@ -64,9 +65,16 @@ class BaseDialect:
         """The fields to set so that the stream reports usage. None if it will anyway."""
         return None
 
+    @cached_property
+    def _parameters_by_field(self) -> dict[str, list[tuple[str, str, type]]]:
+        by_field: dict[str, list[tuple[str, str, type]]] = {}
+        for path, (name, kind) in self.parameters.items():
+            by_field.setdefault(path.partition(".")[0], []).append((path, name, kind))
+        return by_field
+
     def parameters_in(self, body: Json) -> Iterator[tuple[str, Any]]:
         """Those of `parameters` that the request has, by the name of their attribute."""
-        for path, (name, kind) in self.parameters.items():
+        for path, name, kind in (each for field in body for each in self._parameters_by_field.get(field, ())):
             value: Any = body.get(path)
             if value is None and "." in path:
                 outer, _, inner = path.partition(".")

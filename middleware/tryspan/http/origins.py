@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
 LIBRARIES = "openai.", "anthropic.", "google.genai.", "httpx.", "httpx2."
 _OURS = __name__.partition(".")[0] + "."
+_TRUSTED = *LIBRARIES, _OURS
 
 
 def is_shipped(function: Any, packages: str | tuple[str, ...] = LIBRARIES) -> bool:
@@ -18,9 +21,22 @@ def is_shipped(function: Any, packages: str | tuple[str, ...] = LIBRARIES) -> bo
 
 def runs_as_shipped(instance: Any, *names: str) -> bool:
     """Whether nothing but tryspan's own hooks stands between these methods and the library's code."""
-    scopes = [vars(each) for each in (instance, *type(instance).__mro__)]
-    members = (scope[name] for name in names for scope in scopes if name in scope)
-    return all(is_shipped(member, (*LIBRARIES, _OURS)) or _is_our_patch(member) for member in members)
+    own = vars(instance)
+    kind: Any = type(instance)
+    for scope, name in _places_of(kind, names):
+        if name in scope and not (is_shipped(scope[name], _TRUSTED) or _is_our_patch(scope[name])):
+            return False
+    return all(is_shipped(own[name], _TRUSTED) for name in own.keys() & names)
+
+
+@lru_cache(maxsize=256)
+def _places_of(kind: Any, names: tuple[str, ...]) -> list[tuple[Mapping[str, Any], str]]:
+    """Live views of the classes where a patch can be: all up to the last that defines the name."""
+    places = []
+    for name in names:
+        defining = [position for position, each in enumerate(kind.__mro__) if name in vars(each)]
+        places += [(vars(each), name) for each in kind.__mro__[: defining[-1] + 1 if defining else 1]]
+    return places
 
 
 def _is_our_patch(member: Any) -> bool:

@@ -11,6 +11,8 @@ from ..core.json_values import loads
 from ..core.request import Request, Target
 from ..core.values import Json
 
+_BLANK = Call(Request("", ""), BaseDialect(), Target("", "", "", 0))  # copying it is quicker than making a new one
+
 
 class Route(NamedTuple):
     method: str
@@ -41,9 +43,9 @@ class Route(NamedTuple):
         if body is None:
             harmless = harmless(_object_in(content) or {}) if callable(harmless) else harmless
             request = Request(method, path, None, {}, content, native, None, stream, harmless, idempotency_key)
-            return Call(request, self.unread, self.target, **fields)
+            return _BLANK.replace(request=request, dialect=self.unread, target=self.target, **fields)
         request = Request(method, path, body, {}, content, native, self.model, self.stream, False, idempotency_key)
-        return Call(request, self.dialect, self.target, **fields)
+        return _BLANK.replace(request=request, dialect=self.dialect, target=self.target, **fields)
 
 
 def _object_in(content: bytes) -> Json | None:

@@ -6,6 +6,7 @@ Private names used: the client's `_client` and `_custom_headers`, those of sdk_l
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
@@ -22,7 +23,7 @@ from ..http.proxy import Exchange, Guard, HttpProxy, guard_of, unproxied
 from ..http.transport import RETRY_COUNT, httpx_of
 from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost
-from .fast.stainless import CLIENT_HOOKS, RESOURCE_HOOKS
+from .fast.stainless import CLIENT_HOOKS
 from .fast.streams import quicken_stream
 from .seam import Hook, Patch, Seam, hooked, members_for, patch, patches_of
 
@@ -95,6 +96,8 @@ class StainlessSeam(Seam):
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         def adopt(client: Any) -> bool:
+            if self.kind_of(client) == "async":
+                _require_asyncio()
             guard = guard_of(getattr(client, "_client", None))
             # From here, `with_options(max_retries=0)` cannot be told from a client that was made that way.
             once = client.max_retries == 0
@@ -117,12 +120,6 @@ class StainlessSeam(Seam):
             yield patch(owner, name, hook, retired, adopt if name == "request" else is_adopted)
         yield from patches_of(self.clients, CLIENT_HOOKS, retired)
 
-    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
-        kinds = [
-            kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
-        ]
-        return patches_of(kinds, RESOURCE_HOOKS, retired)
-
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         sdk, failure = import_module(self.package), error.failure
         is_the_networks = isinstance(error.__cause__, httpx.RequestError) or not failure.sent
@@ -140,6 +137,13 @@ class StainlessSeam(Seam):
     def provider_error(self, error: Error, httpx: Any, request: Any) -> Any:
         """What the SDK raises for an error event in a stream."""
         raise NotImplementedError
+
+
+def _require_asyncio() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise TypeError("tryspan cannot guard an async client outside asyncio") from None
 
 
 def _request(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -7,10 +7,5 @@ from collections.abc import Mapping
 from ...http.templates import prepare_url
 from ..seam import Hook
 from .replies import process_data
-from .requests import around_the_walk
 
 CLIENT_HOOKS: Mapping[str, Hook] = {"_prepare_url": prepare_url, "_process_response_data": process_data}
-RESOURCE_HOOKS: Mapping[str, Hook] = {
-    "create": around_the_walk("messages", "input", "tools"),
-    "parse": around_the_walk("messages", "input"),  # it reads the tools itself
-}

@@ -21,8 +21,8 @@ from ...core.values import Category
 from ...http.proxy import EXCHANGE, Exchange, Guard, HttpProxy, guard_of
 from ..copies import patches_on, warn_of_lost
 from ..fast.streams import quicken_segments
-from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, patches_of, subclassed
-from .fast import MODEL_HOOKS, use_fast_helpers
+from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, subclassed
+from .fast import use_fast_helpers
 
 _CLIENT = ("_api_client", "_get_api_client")
 _API_CLIENT = (
@@ -123,7 +123,6 @@ class GeminiSeam(Seam):
         for kind in (models.Models, models.AsyncModels):
             for name, hook in _hooks_of_models(kind).items():
                 yield patch(kind, name, hook, retired, bool)
-        yield from patches_of((models.Models, models.AsyncModels), MODEL_HOOKS, retired)
 
     def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
         given = types.HttpOptions.model_validate(options.pop("http_options", {}))
@@ -226,7 +225,7 @@ def _hooks_of_models(base: type) -> Mapping[str, Hook]:
 
 
 def _model_hooks(base: type) -> Mapping[str, Any]:
-    return members_for(base, {**_hooks_of_models(base), **MODEL_HOOKS})
+    return members_for(base, _hooks_of_models(base))
 
 
 def _whole(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -47,6 +47,7 @@ class _Observer(Overrides, Listener):
     def prepare(self, call: Call) -> Call:
         if self._observation is None:
             return call
+        self._has_one_shot_body = call.once and call.max_attempts > 1
         # A `rate_limit_retry_budget` may allow a longer wait than is usual.
         max_wait = max(call.max_wait, self.rate_limit_seconds) if self.rate_limit_seconds < inf else call.max_wait
         return call.replace(max_wait=max_wait, last_checks=(self._check_cancelled,), on_attempt=(self._count,))
@@ -69,6 +70,8 @@ class _Observer(Overrides, Listener):
             last = journal.attempts[-1]
             observation.status_code, observation.request_id = last.status, last.headers.get("x-request-id")
             observation.stop_reason = _STOP_REASONS.get(failure.stop_reason, "non_retryable")  # type: ignore[arg-type]
+            if observation.stop_reason == "retries_exhausted" and self._has_one_shot_body:
+                observation.stop_reason = "streaming_body"
 
     def _event(self, call: Call, reply: Reply, seconds: float) -> Any:
         category = reply.failure and reply.failure.category

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, wraps
+from threading import Event
 from typing import Any
 
 import openai
+import wrapt
 
 from ...core.errors import Error
 from ...core.json_values import as_dict
 from ...http.proxy import Exchange
-from ..fast.stainless import RESOURCE_HOOKS
 from ..helpers import guard_helpers
-from ..seam import Hook, hooked, is_hooked, members_for
+from ..seam import Hook, Patch, hooked, is_hooked, members_for, patches_of
 from ..stainless import StainlessSeam
 from . import retries
+from .fast_walk import RESOURCE_HOOKS, use_fast_walk
 
 _OPENLLMETRY = "opentelemetry.instrumentation.openai."
 _AZURE_HAS_NO_KEY = "<missing API key>"
@@ -39,6 +41,12 @@ class OpenAISeam(StainlessSeam):
 
     def hooks(self, kind: type) -> Mapping[str, Hook]:
         return {**super().hooks(kind), **retries.HOOKS}
+
+    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
+        kinds = [
+            kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
+        ]
+        return patches_of(kinds, RESOURCE_HOOKS, retired)
 
     def prepare(self, client: Any, exchange: Exchange, options: Any) -> None:
         if options.url == "/responses" and (resource := vars(client).get("responses")):
@@ -90,4 +98,6 @@ SEAM = OpenAISeam()
 for _kind in SEAM.clients:
     _hook_on_first_use(vars(_kind).get("chat"), "completions")
     _hook_on_first_use(vars(_kind).get("responses"), None)
+for _module in (*SEAM.resources, "openai.lib._chat_completion_resources", "openai.lib._response_resources"):
+    wrapt.register_post_import_hook(use_fast_walk, _module)
 guard_helpers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself
