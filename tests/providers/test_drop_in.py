@@ -4,6 +4,7 @@ import copy
 import inspect
 import ssl
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import anthropic
 import anyio
@@ -312,6 +313,18 @@ async def test_a_runner_that_is_cancelled_sends_no_more(chat, guarded):
 @observed
 def test_the_sdk_has_every_name_that_its_hooks_need():
     assert retries.missing_names() == []
+
+
+async def test_instrument_leaves_a_client_outside_asyncio_to_its_sdk(provider, spans, monkeypatch):
+    monkeypatch.setattr("tryspan.providers.stainless.asyncio", Mock(**{"get_running_loop.side_effect": RuntimeError}))
+    chat = Sdk("chat", False, provider, spans)
+    provider.script("Hello")
+    tryspan.instrument(tracer_provider=spans.provider)
+    try:
+        with pytest.warns(UserWarning, match="outside asyncio"):
+            assert (await chat.ask(chat.bare()), spans.calls) == ("Hello", [])
+    finally:
+        tryspan.uninstrument()
 
 
 # The HTTP client
