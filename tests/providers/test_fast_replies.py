@@ -2,14 +2,13 @@
 
 import copy
 import json
-import pickle
 import random
 
 import openai
 import pytest
 from pydantic import BaseModel
 from support.loopback import serve
-from support.sdks import MESSAGES, Sdk, done, items, sse
+from support.sdks import Sdk, done, items, sse
 
 import tryspan
 from tryspan.http import deadlines as sockets
@@ -183,12 +182,3 @@ async def test_gemini_drops_unknown_fields_and_parses_as_before(sync, provider, 
         provider.always(replies.http(json={"candidates": [candidate], "usageMetadata": usage}))
         ours, theirs = await sdk.create(sdk.wrap(), config=config), await sdk.create(sdk.bare(), config=config)
         assert anatomy(ours) == anatomy(theirs) and ours.parsed == Answer(a=1)
-
-
-def test_the_json_of_a_raw_response_is_new_each_time_and_takes_options(provider):
-    provider.script("Hello")
-    raw = tryspan.wrap(provider.openai()).chat.completions.with_raw_response.create(model="m", messages=MESSAGES)
-    response = raw.http_response
-    response.json()["choices"].clear()
-    assert response.json() == json.loads(response.content) == pickle.loads(pickle.dumps(response)).json()
-    assert response.json(parse_int=str)["created"] == "1"

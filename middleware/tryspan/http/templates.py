@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..core.json_values import loads
 from .origins import is_shipped
 
 _USUAL = frozenset({"method", "url", "headers", "content", "timeout", "params", "files"})
@@ -96,13 +93,3 @@ class _Template:
 
 def _anatomy(request: Any) -> tuple[Any, ...]:
     return request.method, request.url, request.headers.raw, request.content, request.extensions
-
-
-def quicken_json(response: Any) -> None:
-    """Have a whole reply parsed by the parser that reads streams."""
-    if is_shipped(response.json):
-        response.json = partial(_parsed, response.content)
-
-
-def _parsed(content: bytes, **options: Any) -> Any:
-    return json.loads(content, **options) if options else loads(content)

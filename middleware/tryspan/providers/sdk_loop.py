@@ -14,8 +14,8 @@ from ..core.journal import Journal
 from ..core.records import source_of
 from ..core.retry_hooks import RetryHooks
 from ..core.values import StopReason
+from ..http.exchange import EXCHANGE, Exchange
 from ..http.origins import runs_as_shipped
-from ..http.proxy import EXCHANGE, Exchange
 from ..http.transport import httpx_of
 from .seam import Hook
 

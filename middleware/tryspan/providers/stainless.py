@@ -19,7 +19,8 @@ from ..core.credentials import without_keys
 from ..core.errors import Error, mix
 from ..core.operations import Operation
 from ..core.values import Category
-from ..http.proxy import Exchange, Guard, HttpProxy, guard_of, unproxied
+from ..http.exchange import Exchange
+from ..http.proxy import Guard, HttpProxy, guard_of, unproxied
 from ..http.transport import RETRY_COUNT, httpx_of
 from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost

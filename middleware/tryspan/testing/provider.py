@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from ..core.clock import drive
 from ..core.takeover import take_over
 from ..http.deadlines import Timeouts
-from ..http.proxy import ByteStream, stream_class
+from ..http.responses import ByteStream, stream_class
 from ..http.transport import credential_of, httpx_of
 from ..providers.seam import seam_named
 from .playback import Playback

@@ -9,7 +9,7 @@ import anthropic
 from opentelemetry import trace
 
 from ...core.errors import RECORD_ATTRIBUTE, Error, causes_of
-from ...http.proxy import Exchange
+from ...http.exchange import Exchange
 from ..helpers import guard_helpers
 from ..sdk_loop import exchange_of, has_attempts_left
 from ..seam import Hook

@@ -9,7 +9,7 @@ from ...core.clock import drive
 from ...core.delivery import LiveBody
 from ...core.errors import Error
 from ...http.origins import is_shipped, runs_as_shipped
-from ...http.proxy import BodyStream
+from ...http.responses import BodyStream
 from ...middlewares.stream_guard import GuardedBody
 from .replies import Build, build
 

@@ -12,8 +12,8 @@ from typing import Any
 from google.genai import models, types
 from pydantic import BaseModel, ValidationError
 
+from ...http.exchange import EXCHANGE
 from ...http.origins import is_shipped
-from ...http.proxy import EXCHANGE
 
 
 def use_fast_helpers() -> None:

@@ -18,7 +18,8 @@ from ...core.json_values import as_index, dig
 from ...core.operations import CURRENT, Operation
 from ...core.records import remember
 from ...core.values import Category
-from ...http.proxy import EXCHANGE, Exchange, Guard, HttpProxy, guard_of
+from ...http.exchange import EXCHANGE, Exchange
+from ...http.proxy import Guard, HttpProxy, guard_of
 from ..copies import patches_on, warn_of_lost
 from ..fast.streams import quicken_segments
 from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, subclassed

@@ -20,7 +20,7 @@ from ...core.values import Json
 from ...http.origins import is_shipped
 from ..seam import Hook
 
-_IS_GUARDED = ContextVar("tryspan.fast_walk", default=False)
+_IS_GUARDED = ContextVar("is_guarded", default=False)
 _NOT_GIVEN = openai.NotGiven, openai.Omit
 _SCALARS = str, int, float, bool, type(None)
 

@@ -16,7 +16,7 @@ import openai
 from ...core.call import Call, Reply
 from ...core.journal import Attempt, Journal, Listener
 from ...core.values import Category, StopReason
-from ...http.proxy import EXCHANGE
+from ...http.exchange import EXCHANGE
 from ..sdk_loop import Overrides, is_the_chains_verdict
 from ..seam import Hook
 

@@ -12,7 +12,7 @@ import wrapt
 
 from ...core.errors import Error
 from ...core.json_values import as_dict
-from ...http.proxy import Exchange
+from ...http.exchange import Exchange
 from ..helpers import guard_helpers
 from ..seam import Hook, Patch, hooked, is_hooked, members_for, patches_of
 from ..stainless import StainlessSeam

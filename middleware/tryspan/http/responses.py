@@ -1,0 +1,97 @@
+"""From the chain's reply to the httpx response that the SDK expects.
+
+Private name used: the `_content` of an httpx response.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from ..core.body import Body
+from ..core.call import Reply
+from ..core.clock import drive
+from ..core.errors import Error
+from ..core.journal import Journal
+
+
+def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk: Callable[[Error], Error]) -> Any:
+    received, received_headers = reply.native or (None, None)
+    untouched = reply.headers is received_headers
+    whole = not (reply.body or reply.failure)
+    from_this_call = reply.attempt is not None and reply.attempt.journal is journal
+    if received and untouched and whole and from_this_call and not received.history:
+        # The usual whole reply. It is the response itself, with the bytes where `read` would have put them.
+        vars(received).update(_content=reply.content, is_stream_consumed=True)
+        received.request = request
+        return received
+    headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
+    if (
+        "content-encoding" in reply.headers
+        or reply.failure
+        or (reply.body and "event-stream" in reply.headers.get("content-type", ""))
+    ):
+        for name in ("content-encoding", "content-length"):  # they no longer describe these bytes
+            headers.pop(name, None)
+    if received is None:
+        headers.setdefault("content-type", "text/event-stream" if reply.body else "application/json")
+    stream = stream_class(BodyStream, httpx)(reply.body, for_sdk) if reply.body else httpx.ByteStream(reply.content)
+    response = httpx.Response(reply.status or 200, headers=headers, stream=stream, request=request)
+    if received is not None:
+        response.extensions, response.history = received.extensions, received.history
+        response.default_encoding = received.default_encoding
+        if reply.body and from_this_call:  # an SDK may shorten the read timeout once it has a stream
+            request.extensions["timeout"] = received.request.extensions.get("timeout", {})
+    response.elapsed = timedelta(seconds=journal.clock.now() - journal.started)
+    if not reply.body:
+        response.read()
+    return response
+
+
+class ByteStream:
+    """A sync and async stream for httpx, from two coroutines."""
+
+    async def read(self) -> bytes:
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := drive(self.read()):
+            yield chunk
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self  # not a generator, which the event loop would have to finalise
+
+    async def __anext__(self) -> bytes:
+        if chunk := await self.read():
+            return chunk
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        drive(self.aclose())
+
+
+class BodyStream(ByteStream):
+    def __init__(self, body: Body, for_sdk: Callable[[Error], Error]) -> None:
+        self.body, self.for_sdk, self._closed = body, for_sdk, False
+
+    async def read(self) -> bytes:
+        if self._closed:  # by the caller, inside the loop that reads it
+            return b""
+        try:
+            return await self.body.read()
+        except Error as error:
+            raise self.for_sdk(error) from error.__cause__
+
+    async def aclose(self) -> None:
+        self._closed = True
+        await self.body.close()
+
+
+@cache
+def stream_class(kind: Any, httpx: Any) -> Any:
+    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
