@@ -123,9 +123,11 @@ class HttpBody(Body):
             await self._response.aclose()
             return
         with anyio.CancelScope(shield=True):  # a web framework cancels again at every await
-            await self._response.aclose()
-            if not self._reading and hasattr(self._chunks, "aclose"):
-                await self._chunks.aclose()
+            try:
+                await self._response.aclose()
+            finally:
+                if not self._reading and hasattr(self._chunks, "aclose"):
+                    await self._chunks.aclose()
 
     def _wake_reader(self) -> None:
         """Closing a socket does not wake whoever is waiting to read it."""

@@ -64,6 +64,10 @@ class Dialect(BaseDialect):
     def prompt_parts(self, body: Json) -> Prompt:
         return [], [], []
 
+    def continues(self, body: Json) -> bool:
+        """It asks for the rest of an answer that an earlier reply began."""
+        return False
+
     # The reply
 
     def is_event_stream(self, headers: Mapping[str, str]) -> bool:
@@ -108,6 +112,7 @@ class Dialect(BaseDialect):
             expects_output=self.expects_output,
             ends_with_usage=self.ends_with_usage,
             ignores_index=streams and choices == 1,
+            continues=self.continues(body),
         )
 
     def read_whole(self, content: bytes, body: Json | None = None) -> tuple[Outcome, Failure | None]:

@@ -63,11 +63,13 @@ class Machine:
         expects_output: bool = False,
         ends_with_usage: bool = False,
         ignores_index: bool = False,
+        continues: bool = False,
     ) -> None:
         """`expects_output`: an answer with neither output nor usage is no answer.
 
         `ends_with_usage`: usage on a frame of its own after all output, and then the end mark, will do for a reason.
         `ignores_index`: all events are of one choice, however the server numbers them.
+        `continues`: this is a later piece of an answer, whose output and tool calls may all be in the earlier ones.
         """
         self.phase = Phase.NEW
         self.chunks = 0
@@ -78,8 +80,8 @@ class Machine:
         """The last frame added to the first choice's text, and no finish reason has come. `add_text` may follow."""
         self._count_usage, self._choices = count_usage, choices
         self._require_reason, self._max_chars = require_reason, max_chars
-        self._expects_output, self._ends_with_usage = expects_output, ends_with_usage
-        self._ignores_index = ignores_index
+        self._expects_output, self._ends_with_usage = expects_output and not continues, ends_with_usage
+        self._ignores_index, self._continues = ignores_index, continues
         self._response_id = self._model = ""
         self._first = Choice()
         self._said = {0: self._first}
@@ -182,7 +184,7 @@ class Machine:
 
     def _lacks_tool(self, index: int) -> bool:
         reason = self._reasons.get(index)
-        if not (reason and reason.promises_tool):
+        if not (reason and reason.promises_tool) or self._continues:
             return False
         # Some gateways spread the one answer that was asked for over several choices.
         places = self._said.values() if self._choices == 1 else [self._said[index]]

@@ -75,6 +75,9 @@ class Messages(Dialect):
         added = [each for each in nested(changes, "tool_changes") if each.get("type") == "tool_addition"]
         return any(map(_acts, nested(added, "tool", "definition")))
 
+    def continues(self, body: Json) -> bool:
+        return "resumption" in body and bool(dig(body, "resumption.token"))
+
     def stores_reply(self, body: Json) -> bool:
         return bool(body.get("thread"))
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from ...core.dialect import Watcher
 from ...core.json_values import as_dict, as_name, as_text
-from ...core.values import Json, Outcome, State
+from ...core.values import Failure, Json, Outcome, State
 from ..failures import failure_of
 from .work import Metered
 
@@ -46,6 +46,7 @@ class _Turns(Watcher):
     def __init__(self, dialect: Session, state: State) -> None:
         self._dialect = dialect
         self._in_turn = self._had_turn = False
+        self._error: Failure | None = None
         self.outcome = Outcome(state)
 
     def see(self, event: Json) -> None:
@@ -53,20 +54,22 @@ class _Turns(Watcher):
         turn, session = as_dict(event.get("turn")), as_dict(event.get("session"))
         if turn.get("subagent_id"):
             return
-        if kind == "error":  # the turn may get over it, and one that has ended is none the worse
-            self.failure = failure_of(event) if self._in_turn or not self._had_turn else self.failure
+        if kind == "error":  # it stands until the session says how it is; a turn that has ended is none the worse
+            if self.failure is self._error and (self._in_turn or not self._had_turn):
+                self.failure = self._error = failure_of(event)
         elif kind == "created":
             self.outcome = self.outcome.replace(response_id=as_name(session.get("id")) or None)
         elif kind in ("turn.completed", "turn.failed", "turn.cancelled"):
             self._end_turn({**turn, "status": kind.removeprefix("turn.")}, event.get("usage") or turn.get("usage"))
         elif kind in ("turn.created", "turn.in_progress") or (kind.startswith("turn.") and not self._had_turn):
-            self._in_turn, self.failure = True, None
+            self._in_turn, self.failure, self._error = True, None, None
             self._note(State.RUNNING)
         elif kind == "in_progress":
             self._note(State.RUNNING)
         elif kind == "failed" or (kind == "expired" and (self._in_turn or self.outcome.state is State.RUNNING)):
             self.failure = self._dialect.failure_in({**session, "status": kind})
         elif kind in self._dialect.statuses and not (kind == "idle" and self._in_turn):
+            self.failure, self._error = None if self.failure is self._error else self.failure, None
             self._note(self._dialect.statuses[kind])
         if usage := self._dialect.usage(as_dict(session.get("usage"))):  # so far, and with its subagents
             self.outcome = self.outcome.replace(usage=usage) if any(usage.counts) else self.outcome
