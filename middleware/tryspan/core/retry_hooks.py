@@ -9,6 +9,8 @@ from typing import Any
 class RetryHooks:
     rate_limit_seconds = inf
     """For how long after its start the call may wait for a rate limit."""
+    lifts_max_wait = False
+    """That time is the only limit on such a wait."""
 
     def prepare(self, call: Any) -> Any:
         """`call`, as it is to enter the chain."""
@@ -25,6 +27,9 @@ class RetryHooks:
     def rate_limit_time_left(self, call: Any) -> float:
         return float(self.rate_limit_seconds - (call.clock.now() - call.journal.started))
 
-    async def wait(self, call: Any, reply: Any, seconds: float) -> None:
-        """The wait between the failed `reply` and the next request."""
+    async def announce(self, call: Any, reply: Any, seconds: float) -> None:
+        """The failed `reply` is to be retried in `seconds`."""
+
+    async def wait(self, call: Any, seconds: float) -> None:
+        """The wait before the next request."""
         await call.sleep(seconds)

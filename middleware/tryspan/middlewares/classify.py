@@ -15,6 +15,7 @@ from ..streams.watched import WatchedBody
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
 _ERROR_BODY_SECONDS = 2.0  # the status alone will do, so a body that stalls does not hold up the retry
+_LEAST_ERROR_BODY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ def _watched(call: Call, reply: Reply) -> Reply:
 
 
 async def _error(call: Call, reply: Reply, status: int) -> Reply:
-    until = min(call.answer_by, call.clock.now() + _ERROR_BODY_SECONDS)
+    seconds = _ERROR_BODY_SECONDS
+    if status == 429 and call.retry_hooks:  # leave time for the retry
+        seconds = min(seconds, max(call.retry_hooks.rate_limit_time_left(call) / 4, _LEAST_ERROR_BODY_SECONDS))
+    until = min(call.answer_by, call.clock.now() + seconds)
     content, broke = await _read(reply, until, MAX_ERROR_BYTES)
     headers = reply.headers
     if key := reply.credential or call.credential:

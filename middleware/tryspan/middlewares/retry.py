@@ -56,7 +56,6 @@ class Retry(Layer):
         attempts, spent = self.max_attempts or call.max_attempts, 0
         timeout = inf if self.attempt_timeout is None else self.attempt_timeout
         hooks = call.retry_hooks
-        max_wait = max(call.max_wait, self.max_wait) if self.max_wait == MAX_WAIT_SECONDS else self.max_wait
         if call.journal.attempts:
             earlier = _progress(call)
             wait = earlier.resume_at - call.clock.now()
@@ -69,13 +68,16 @@ class Retry(Layer):
                 attempts_left=attempts - 1 - spent,
                 backoff_left=self._backoff_left(spent, attempts) if spent else 0.0,
                 attempt_timeout=timeout,
-                max_wait=max_wait,
+                max_wait=self.max_wait,
             )
             reply = await (self._budget(current, next) if self._budget else next(current))
             advice = reply.advice
             if reply.failure is None or call.journal.over or (advice.stop and not advice.for_now):
                 return reply
             backoff = self._backoff(spent) * (1 - _JITTER * call.clock.random()) if advice.spends_attempt else 0.0
+            # The SDKs wait no longer than they are told to. A server that then refuses again was too hopeful.
+            if self._has_usual_backoff and reply.failure.retry_after and not spent:
+                backoff = min(backoff, reply.failure.retry_after)
             if hooks and advice.spends_attempt:
                 if hooks.refuses(current, reply):
                     return reply.stopped(StopReason.NOT_RETRYABLE)
@@ -88,9 +90,13 @@ class Retry(Layer):
             if call.has_fallback and _is_better_off_elsewhere(call, reply, wait):
                 vars(_progress(call)).update(spent=spent, resume_at=call.clock.now() + advice.wait)
                 return reply.stopped(advice.stop or StopReason.WAIT_TOO_LONG, for_now=True)
+            if hooks:
+                await hooks.announce(current, reply, wait)
+                if _outlasts_rate_limit_time(call, reply, wait):  # the user's callback took what was to spare
+                    return reply.stopped(StopReason.WAIT_TOO_LONG)
             if reply.attempt:
                 reply.attempt.plan_retry(wait)
-            await (hooks.wait(current, reply, wait) if hooks else call.sleep(wait))
+            await (hooks.wait(current, wait) if hooks else call.sleep(wait))
 
     @cached_property
     def _budget(self) -> Gate | None:
@@ -113,9 +119,16 @@ def _reason_to_stop(call: Call, reply: Reply, attempts_left: int, wait: float) -
         return StopReason.ATTEMPTS_EXHAUSTED
     if wait >= time_left:
         return StopReason.RETRY_DEADLINE_EXHAUSTED
-    if call.retry_hooks and reply.status == 429 and wait and wait >= call.retry_hooks.rate_limit_time_left(call):
+    if _outlasts_rate_limit_time(call, reply, wait):
         return StopReason.WAIT_TOO_LONG
-    return StopReason.WAIT_TOO_LONG if wait > call.max_wait else None
+    hooks = call.retry_hooks
+    is_lifted = hooks and hooks.lifts_max_wait and reply.status == 429 and call.max_wait == MAX_WAIT_SECONDS
+    return StopReason.WAIT_TOO_LONG if wait > call.max_wait and not is_lifted else None
+
+
+def _outlasts_rate_limit_time(call: Call, reply: Reply, wait: float) -> bool:
+    hooks = call.retry_hooks
+    return bool(hooks and reply.status == 429 and wait and wait >= hooks.rate_limit_time_left(call))
 
 
 def _progress(call: Call) -> _Progress:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from math import isfinite
 from typing import Any
 
 from ..core.call import MAX_WAIT_SECONDS
@@ -167,6 +167,7 @@ def _retry_after(headers: Mapping[str, str], now: float) -> float | None:
 
 def _seconds(text: str, per_second: int = 1) -> float | None:
     with suppress(ValueError):
-        if isfinite(number := float(text)) and number >= 0:
-            return number / per_second
+        # Digits that overflow are a very long wait. The word "inf" is junk.
+        if (number := float(text)) >= 0 and any(map(str.isdigit, text)):
+            return min(number, sys.float_info.max) / per_second
     return None

@@ -6,7 +6,7 @@ The SDK keeps all that in one object for each call, its observation. Older relea
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from math import inf
 from typing import Any
@@ -30,6 +30,7 @@ NAMES = (
     "_retry.Observation.retry_event",
     "_retry.notify",
     "_retry.notify_async",
+    "_retry.rate_limit_deadline",
 )
 _STOP_REASONS = {
     StopReason.ATTEMPTS_EXHAUSTED: "retries_exhausted",
@@ -43,26 +44,28 @@ _STOP_REASONS = {
 class _Observer(Overrides, Listener):
     def __init__(self, client: Any, observation: Any, rate_limit_seconds: float) -> None:
         self._client, self._observation, self.rate_limit_seconds = client, observation, rate_limit_seconds
+        # A `rate_limit_retry_budget` does, and a cancel scope's deadline does not.
+        self.lifts_max_wait = rate_limit_seconds < inf and _sdk().rate_limit_deadline.get() is not None
 
     def prepare(self, call: Call) -> Call:
         if self._observation is None:
             return call
         self._has_one_shot_body = call.once and call.max_attempts > 1
-        # A `rate_limit_retry_budget` may allow a longer wait than is usual.
-        max_wait = max(call.max_wait, self.rate_limit_seconds) if self.rate_limit_seconds < inf else call.max_wait
-        return call.replace(max_wait=max_wait, last_checks=(self._check_cancelled,), on_attempt=(self._count,))
+        return call.replace(last_checks=(self._check_cancelled,), on_attempt=(self._count,))
 
-    async def wait(self, call: Call, reply: Reply, seconds: float) -> None:
+    async def announce(self, call: Call, reply: Reply, seconds: float) -> None:
         observation = self._observation
         if observation is None:
-            return await call.sleep(seconds)
+            return
         observation.status_code, observation.request_id = reply.status, reply.headers.get("x-request-id")
         observation.check_retry()
         if (callback := getattr(self._client, "_on_retry", None)) and reply.attempt:
-            sdk, event = import_module("openai._retry"), self._event(call, reply, seconds)
+            sdk, event = _sdk(), self._event(call, reply, seconds)
             _ = sdk.notify(callback, event) if call.blocking else await sdk.notify_async(callback, event)
-        with observation.measure_wait(seconds):
-            return await call.sleep(seconds)
+
+    async def wait(self, call: Call, seconds: float) -> None:
+        with self._observation.measure_wait(seconds) if self._observation else nullcontext():
+            await call.sleep(seconds)
 
     def call_ended(self, journal: Journal) -> None:
         observation, failure = self._observation, journal.failure
@@ -97,6 +100,10 @@ class _Observer(Overrides, Listener):
         else:
             self._observation.attempts += 1
             self._observation.status_code = self._observation.request_id = None
+
+
+def _sdk() -> Any:
+    return import_module("openai._retry")
 
 
 def _send_request(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
