@@ -4,6 +4,9 @@ import logging
 
 import arena
 import pytest
+from support.sdks import httpx
+
+pytestmark = pytest.mark.skipif(httpx.__name__ != "httpx2", reason="the arena serves SDKs that are on httpx2")
 
 WORLDS = [
     ("blip", 0),

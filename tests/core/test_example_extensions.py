@@ -4,9 +4,10 @@ import inspect
 import runpy
 from pathlib import Path
 
+import httpx2
 import pytest
 import test_contract as contract
-from support.sdks import KEYS, MESSAGES, Sdk, done, httpx, items
+from support.sdks import KEYS, MESSAGES, Sdk, done, items
 
 import tryspan
 from tryspan import Fallback, Reply, StreamGuard
@@ -149,7 +150,7 @@ async def test_a_made_error_is_the_sdks_own(sdk, stream):
 
 async def test_the_small_client_reads_from_a_cache(provider, sync):
     provider.always("one two three")
-    kind, http = tryspan.Client if sync else tryspan.AsyncClient, provider.http_client(httpx, sync)
+    kind, http = tryspan.Client if sync else tryspan.AsyncClient, provider.http_client(httpx2, sync)
     client = kind(model="m", http_client=http, middleware=[cache := Cache()], clock=provider.clock)
     for attempts in (1, 0):
         response, stream = await done(client.chat(MESSAGES)), client.stream_chat(MESSAGES)

@@ -1,7 +1,8 @@
 """`classify`, `listeners`, `with_options` and `register_dialect`, also under `instrument`."""
 
+import httpx2
 import pytest
-from support.sdks import KEYS, MESSAGES, OWN_KEY, done, httpx, items, sse
+from support.sdks import KEYS, MESSAGES, OWN_KEY, done, items, sse
 
 import tryspan
 from tryspan import Category, Kind, Retry
@@ -91,7 +92,7 @@ async def test_keys_never_follow_a_copy_that_has_left(chat, change):
 async def test_with_options_on_the_small_client(chat):
     chat.provider.script(faults.auth(), "one", faults.server_error())
     kind, heard = tryspan.Client if chat.sync else tryspan.AsyncClient, Heard()
-    http = chat.provider.http_client(httpx, chat.sync)
+    http = chat.provider.http_client(httpx2, chat.sync)
     client = kind(model="m", api_keys=KEYS[:2], http_client=http, listeners=[heard], clock=chat.provider.clock)
     await done(client.chat(MESSAGES))
     with pytest.raises(tryspan.RetryExhaustedError):

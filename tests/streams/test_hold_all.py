@@ -1,7 +1,8 @@
 """`StreamGuard(hold="all")` keeps a stream back until it is whole."""
 
+import httpx2
 import pytest
-from support.sdks import MESSAGES, PROMPT, Sdk, done, entered, httpx, items
+from support.sdks import MESSAGES, PROMPT, Sdk, done, entered, items
 
 import tryspan
 from tryspan import Fallback, Hedge, Retry, StreamGuard
@@ -71,5 +72,5 @@ async def test_the_sdks_helpers_work(api, sync, provider, spans):
 async def test_the_file_can_ask_for_it(provider, tmp_path):
     provider.script(faults.cut_stream("Turn left"), "Go right")
     (path := tmp_path / "a.toml").write_text('[providers.a]\nbase_url = "http://a.test"\n[stream]\nhold = "all"\n')
-    client = tryspan.Client.from_config(path, http_client=provider.http_client(httpx, True), clock=provider.clock)
+    client = tryspan.Client.from_config(path, http_client=provider.http_client(httpx2, True), clock=provider.clock)
     assert await items(client.stream_chat(MESSAGES, model="m")) == ["Go ", "right"]
