@@ -41,6 +41,23 @@ async def test_another_client_gets_a_middlewares_changes_and_none_of_the_first_o
     assert OWN_KEY not in str(second.headers) and KEYS[0] not in str(second.headers)
 
 
+@pytest.mark.parametrize("by_middleware", [False, True])
+@pytest.mark.parametrize("same_origin", [False, True])
+async def test_a_gateways_credentials_go_no_further_than_the_gateway(chat, by_middleware, same_origin):
+    secrets = dict.fromkeys(["cf-aig-authorization", "Helicone-Auth", "x-portkey-api-key", "Cookie"], "secret")
+    plain = {"x-tenant": "a", "Idempotency-Key": "1"}
+
+    async def add(call, next):
+        return await next(call.with_headers(secrets | plain) if by_middleware else call)
+
+    chat.provider.script(faults.auth(), "Hello")
+    other = chat.bare(api_key=OTHER_KEY) if same_origin else elsewhere(chat)
+    client = chat.wrap(fallbacks=[Fallback(other)], middleware=[add])
+    await chat.ask(client, extra_headers={} if by_middleware else secrets | plain)
+    seen = [{name for name in secrets | plain if name.lower() in each.headers} for each in chat.provider.requests]
+    assert seen == [{*secrets, *plain}, {*secrets, *plain} if same_origin else {*plain}]
+
+
 async def test_openai_can_fall_back_to_azure(chat):
     kind = openai.AzureOpenAI if chat.sync else openai.AsyncAzureOpenAI
     http = chat.provider.http_client(httpx, chat.sync)

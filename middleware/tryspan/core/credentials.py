@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+_NAMES_A_SECRET = re.compile(r"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature|jwt", re.I)
 _SHORTEST_SECRET = 6  # anything shorter is a placeholder such as "x", and scrubbing it would garble the message
 _SHORTEST_UNIQUE = 12  # a key this long does not turn up inside another word by chance
 
@@ -45,8 +46,10 @@ class Credential:
         return re.compile(pattern.encode())
 
 
-def without_keys(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name.lower() not in KEY_HEADERS}
+def without_keys(headers: Mapping[str, str], *, same_origin: bool) -> dict[str, str]:
+    """The headers that another client may send. A gateway's own credentials go no further than that gateway."""
+    kept = {name: value for name, value in headers.items() if name.lower() not in KEY_HEADERS}
+    return kept if same_origin else {name: value for name, value in kept.items() if not _NAMES_A_SECRET.search(name)}
 
 
 def pool_of(keys: Iterable[str], option: str = "keys") -> tuple[Credential, ...]:

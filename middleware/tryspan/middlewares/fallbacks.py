@@ -96,7 +96,7 @@ class Fallbacks(Layer):
         limits = fallback.pace or (Limits() if elsewhere else None)
         headers = call.request.headers
         if elsewhere:
-            headers = without_keys(headers)
+            headers = without_keys(headers, same_origin=fresh.target.origin == call.target.origin)
         return call.replace(
             request=fresh.request.replace(headers=headers),
             dialect=fresh.dialect,

@@ -90,7 +90,12 @@ class StainlessSeam(Seam):
         body = {name: value for name, value in body.items() if name in now or name not in native.body}
         body = {name: value for name, value in body.items() if type(value).__name__ not in ("Omit", "NotGiven")}
         body |= {name: value for name, value in now.items() if name not in native.body or native.body[name] != value}
-        headers = options.headers if client is None else without_keys(options.headers or {})
+        headers = options.headers
+        if client is not None:
+            here, there = first.base_url, client.base_url
+            headers = without_keys(
+                headers or {}, same_origin=(here.scheme, here.netloc) == (there.scheme, there.netloc)
+            )
         options = copy.copy(options)
         vars(options).update(json_data={**body, "model": model}, extra_json=None, headers=headers)
         return self.unobserved(client or first).request(cast_to, options, **rest)
