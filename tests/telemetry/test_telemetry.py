@@ -206,12 +206,8 @@ async def test_captured_content_is_bounded_and_follows_the_environment(chat, mon
 def test_the_docs_list_every_attribute_and_metric():
     source = "".join(path.read_text(encoding="utf-8") for path in Path(tryspan.__file__).parent.rglob("*.py"))
     names = set(re.findall(r'"((?:gen_ai|tryspan|http|server|error)\.[a-z_.]+[a-z])"', source))
-    names -= {
-        "tryspan.operation",
-        "tryspan.exchange",
-        "tryspan.capturing",
-        "error.code",
-    }  # context variables, and a path into JSON
+    names -= set(re.findall(r'ContextVar\(\s*"([^"]+)"', source))
+    names -= {"error.code"}  # a path into JSON
     names |= {f"gen_ai.client.{name}" for name in HISTOGRAMS}
     names |= {f"{prefix}.usage.{name}" for name in USAGE_NAMES for prefix in ("gen_ai", "gen_ai.client.inference")}
     page = (Path(__file__).parents[2] / "docs/telemetry.md").read_text(encoding="utf-8")
