@@ -91,7 +91,8 @@ def one_input(given):
             pieces[index] = bend(pieces[index], data)
     transport = ScriptedTransport(replies.http(status, content=list(filter(None, pieces)), headers=headers))
     chain = Chain([Keys(["sk-fuzz-key"]), Pace(), StreamGuard(), Classify()], transport, clock=transport.clock)
-    call = call_to(f"http://x{path}", {"model": "m", "stream": stream}).replace(stream=stream or "tream" in path)
+    call = call_to(f"http://x{path}", {"model": "m", "stream": stream})
+    call = call.replace(request=call.request.replace(streams=stream or "tream" in path))
     with suppress(tryspan.Error):
         reply = chain.run_sync(call)
         while reply.body and drive(reply.body.read()):
