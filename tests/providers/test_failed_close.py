@@ -1,5 +1,7 @@
 """A transport whose close fails."""
 
+import asyncio
+
 import openai
 from support.sdks import MESSAGES, OWN_KEY, chunk, httpx, sse
 
@@ -23,4 +25,6 @@ async def test_a_paused_async_body_is_finalized_though_its_close_fails():
     client = tryspan.wrap(openai.AsyncOpenAI(api_key=OWN_KEY, http_client=http))
     stream = await client.chat.completions.create(model="m", messages=MESSAGES, stream=True)
     await stream.close()
+    for _ in range(5):  # httpx leaves its inner generator to the event loop, where httpx2 closes it
+        await asyncio.sleep(0)
     assert finalized
