@@ -63,9 +63,12 @@ class Workload:
     """More than 1 is for async clients only."""
     way: str = ""
     """How the client is set up or called, if not by `wrap(client)` and `create`."""
+    to: str = ""
+    """The API of a fallback that takes the calls, while the first provider is down."""
 
 
 LIVE = Weather(gap=0.005)
+DOWN = Weather(outage=(0, 1e9))
 BUSY_HEADERS = Weather(rate=1e6, burst=1e6, cookie=True)
 WAYS = (
     "instrument()", "Azure", "3 keys", "a deadline", "hedged", "bound to an operation",
@@ -104,6 +107,17 @@ WORKLOADS = {
     "neutral client, small call": Workload("neutral", "words-8"),
     "neutral client, agent request": Workload("neutral", "words-8", messages=121, tools=20),
     "neutral client, stream": Workload("neutral", "words-400", True),
+    "small chat call, with an unused fallback": Workload("chat", "words-8", to="anthropic"),
+    "agent request, with an unused fallback": Workload("chat", "words-8", messages=121, tools=20, to="anthropic"),
+    **{
+        f"translated {name}, {api} to {to}": Workload(api, model, weather=DOWN, to=to, **size)
+        for api, to in (("chat", "anthropic"), ("chat", "gemini"), ("responses", "anthropic"), ("anthropic", "chat"))
+        for name, model, size in (
+            ("small call", "words-8", {}),
+            ("agent request", "words-8", {"messages": 121, "tools": 20}),
+            ("stream of 400", "words-400", {"stream": True}),
+        )
+    },
 }
 
 
@@ -132,10 +146,22 @@ def turn_telemetry_on(contender):
     return lambda: tracers.force_flush() and exporter.spans
 
 
-def chat_caller(contender, way, sync, url, ask):
+def fallbacks(work, sync, url):
+    if not work.to:
+        return []
+    url += provider.FALLBACK
+    if work.to == "gemini":
+        client = import_module("google.genai").Client(api_key="sk-benchmark", http_options={"base_url": url})
+    else:
+        module, name = ("openai", "OpenAI") if work.to == "chat" else ("anthropic", "Anthropic")
+        client = getattr(import_module(module), name if sync else f"Async{name}")(base_url=url, api_key="sk-benchmark")
+    return [import_module("tryspan").Fallback(client, model=work.model, assume_stateless=True)]
+
+
+def chat_caller(contender, work, sync, url, ask):
     import openai
 
-    tryspan = import_module("tryspan") if contender.startswith("tryspan") else None
+    tryspan, way = import_module("tryspan") if contender.startswith("tryspan") else None, work.way
     if way == "Azure":
         kind = openai.AzureOpenAI if sync else openai.AsyncAzureOpenAI
         client = kind(azure_endpoint=url, api_key="sk-benchmark", api_version="2024-10-21")
@@ -147,7 +173,7 @@ def chat_caller(contender, way, sync, url, ask):
             "a deadline": {"retry": tryspan.Retry(deadline=30)},
             "hedged": {"hedge": tryspan.Hedge()},
         }
-        client = tryspan.wrap(client, **options.get(way, {}))
+        client = tryspan.wrap(client, fallbacks=fallbacks(work, sync, url), **options.get(way, {}))
         client = tryspan.operation("benchmark").bind(client) if way == "bound to an operation" else client
     chat, numbers = client.chat.completions, itertools.count()
     unstreamed = {name: value for name, value in ask.items() if name != "stream"}
@@ -175,7 +201,11 @@ def caller(contender, work, sync, url):
     """A function that makes one call."""
     import openai
 
-    wrap = import_module("tryspan").wrap if contender == "tryspan" else lambda client: client
+    def wrap(client):
+        is_ours = contender == "tryspan"
+        return import_module("tryspan").wrap(client, fallbacks=fallbacks(work, sync, url)) if is_ours else client
+
+    url += provider.FALLBACK if contender == "bare" and work.to else ""
     chat = conversation(work.messages) if work.messages > 1 else [{"role": "user", "content": "Hi"}]
     plain = [{"role": ("user", "assistant")[n % 2], "content": each["content"] or "ok"} for n, each in enumerate(chat)]
     tools, ask = functions(work.tools), {"model": work.model, "stream": work.stream}
@@ -220,7 +250,7 @@ def caller(contender, work, sync, url):
         create = models.generate_content_stream if work.stream else models.generate_content
         return lambda: create(model=work.model, contents=contents, config=config) if gemini else None
     if work.api in ("chat", "neutral"):
-        return chat_caller(contender, work.way, sync, url, chat_ask)
+        return chat_caller(contender, work, sync, url, chat_ask)
     client = wrap((openai.OpenAI if sync else openai.AsyncOpenAI)(base_url=url, api_key="sk-benchmark"))
     if work.api == "responses":
         return lambda: client.responses.create(
@@ -260,7 +290,7 @@ async def serve(contender, url):
         if (name, mode) not in calls:
             before = spans and spans()
             calls[name, mode] = caller(contender, WORKLOADS[name], mode == "sync", url)
-            await run(calls[name, mode], WORKLOADS[name], mode == "sync", 3)
+            await run(calls[name, mode], WORKLOADS[name], mode == "sync", 3)  # which also opens a breaker
             if spans and spans() == before:
                 print("untraced", flush=True)
                 continue

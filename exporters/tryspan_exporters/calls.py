@@ -22,6 +22,7 @@ class _View:
     category = _attribute("tryspan.error.category")
     request_id = _attribute("tryspan.request.id")
     operation_id = _attribute("tryspan.operation.id")
+    fallback = _attribute("tryspan.fallback")
 
     @property
     def name(self) -> str:
@@ -45,6 +46,9 @@ class AttemptSpan(_View):
     number = _attribute("tryspan.attempt.number")
     status = _attribute("http.response.status_code")
     key_id = _attribute("tryspan.key.id")
+    provider = _attribute("tryspan.provider.name")
+    model = _attribute("tryspan.request.model")
+    dropped = _attribute("tryspan.request.dropped")
     wait = _attribute("tryspan.retry.wait")
     input_tokens = _attribute("tryspan.usage.input_tokens")
     output_tokens = _attribute("tryspan.usage.output_tokens")
@@ -60,6 +64,7 @@ class CallSpan(_View):
     provider = _attribute("gen_ai.provider.name")
     model = _attribute("gen_ai.request.model")
     stop_reason = _attribute("tryspan.stop_reason")
+    skipped = _attribute("tryspan.fallback.skipped")
     prompt_version = _attribute("tryspan.prompt.version")
     input_tokens = _attribute("gen_ai.usage.input_tokens")
     output_tokens = _attribute("gen_ai.usage.output_tokens")

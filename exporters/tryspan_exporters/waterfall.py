@@ -17,9 +17,10 @@ _WIDTH = 30
 
 def waterfall(call: CallSpan) -> str:
     tokens = call.input_tokens is not None and f"{call.input_tokens} in, {call.output_tokens} out"
-    facts = [call.name, call.state, call.category, call.stop_reason, f"{call.duration:.2f}s", tokens]
+    fallback = call.fallback and f"by fallback {call.fallback}, {call.provider}"
+    facts = [call.name, call.state, call.category, call.stop_reason, fallback, f"{call.duration:.2f}s", tokens]
     lines = [_line(*facts, f"operation {call.operation_id}"), *(_row(call, attempt) for attempt in call.attempts)]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(_line("  skipped", each) for each in call.skipped or ())])
 
 
 def _row(call: CallSpan, attempt: AttemptSpan) -> str:
@@ -28,7 +29,9 @@ def _row(call: CallSpan, attempt: AttemptSpan) -> str:
     bar = ("x" if attempt.category else "=") * min(max(round(attempt.duration * scale), 1), _WIDTH - left)
     ending = attempt.category or attempt.state
     head = f"  #{attempt.number} |{' ' * left + bar:{_WIDTH}}| {attempt.status or '---'} {ending:18}"
-    return _line(head, attempt.request_id, attempt.key_id, attempt.wait and f"then waits {attempt.wait:.2f}s")
+    fallback = attempt.fallback and f"fallback {attempt.fallback}: {attempt.provider} {attempt.model}"
+    wait = attempt.wait and f"then waits {attempt.wait:.2f}s"
+    return _line(head, fallback, attempt.request_id, attempt.key_id, wait)
 
 
 def _line(*facts: object) -> str:

@@ -114,7 +114,7 @@ def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blockin
 
         store = ChainStore(options["state"])
     policies = [
-        fallbacks if fallbacks and fallbacks.fallbacks else None,
+        fallbacks,
         Retry() if retry is None else retry,
         options["hedge"],
         options["breaker"],
@@ -137,18 +137,19 @@ def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blockin
 
 def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None) -> C:
     from .http.proxy import Guard
-    from .providers.reroute import Rerouter
+    from .providers.reroute import SdkRouter
     from .providers.seam import seam_of
 
     options = all_options(changes, earlier.options if earlier else DEFAULTS)
     seam = seam_of(client)
     seam.check(client)
-    rerouter = Rerouter(seam)
-    fallbacks = Fallbacks(options["fallbacks"] or (), rerouter)
+    router = SdkRouter(client, options)
+    fallbacks = Fallbacks(options["fallbacks"] or (), router)
     store = earlier.chain.store if earlier and earlier.options["state"] == options["state"] else None
-    chain = usual_chain(options, fallbacks, seam.kind_of(client) == "sync", store)
+    chain = usual_chain(options, fallbacks if fallbacks.fallbacks else None, seam.kind_of(client) == "sync", store)
 
     def guard_for(each: Any, pooled: bool) -> Guard:
+        seam = seam_of(each)
         provider, base_url, key = seam.describe(each)
         if pooled and key is None:
             raise ValueError("keys cannot be used with a client that signs its requests or fetches its own tokens")
@@ -156,7 +157,7 @@ def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None
         return Guard(seam, chain, provider, home, options=options)
 
     for fallback in fallbacks.fallbacks:
-        rerouter.add(client, fallback, guard_for)
+        router.add(fallback, guard_for)
     guard = guard_for(client, changes.get("keys") is not None)
     if earlier:  # a copy that has left the pool, with another key or URL, must not find its way back in
         guard = earlier.replace(chain=chain, options=options, home=guard.home if "keys" in changes else earlier.home)

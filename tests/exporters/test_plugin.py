@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import tryspan
 from tryspan.testing import FakeLLM, ScriptExhausted, faults, replies
 from tryspan_exporters import InMemoryExporter, WaterfallExporter
 
@@ -110,3 +111,17 @@ async def test_the_console_waterfall_shows_escape_codes_as_text(chat, capsys):
     printed = capsys.readouterr().out
     assert printed == chat.spans.waterfall() + "\n"
     assert printed.startswith(r"chat m\x1b[2J  completed")
+
+
+def test_a_provider_that_is_down_uses_up_no_step(fake_llm, llm_spans):
+    fallback = tryspan.Fallback(fake_llm.gemini(), model="flash")
+    client = tryspan.wrap(fake_llm.openai(), fallbacks=[fallback], breaker=None)
+    fake_llm.down("OpenAI", faults.connection())
+    fake_llm.script("one", "two")
+    for _ in range(2):
+        client.responses.create(model="m", input="Hi", store=False)
+        fake_llm.up("openai")
+    assert [each.provider for each in fake_llm.requests] == [*["openai"] * 3, "gcp.gemini", "openai"]
+    assert [(call.provider, call.fallback) for call in llm_spans.calls] == [("gcp.gemini", 1), ("openai", None)]
+    with pytest.raises(ValueError, match="neither a host's name nor one of anthropic"):
+        fake_llm.down("opnai")

@@ -26,7 +26,9 @@ async def test_another_model_and_then_another_client_with_its_own_keys(sdk, stre
     sent = [(each.model, "elsewhere" in each.url, each.stream) for each in sdk.provider.requests]
     assert sent == [("m", False, stream)] * 2 + [("small", False, stream)] + [("other", True, stream)] * 2
     assert sdk.keys_used == [0, 0, 0, 3, 4]
-    call = sdk.spans.assert_call(model="m", attributes={"tryspan.fallback": 2, "server.address": "elsewhere.example"})
+    call = sdk.spans.assert_call(model="other", fallback=2, attributes={"server.address": "elsewhere.example"})
+    assert call.name.endswith(" other") and call.attributes["tryspan.request.model"] == "m"
+    assert "by fallback 2" in sdk.spans.waterfall() and f"fallback 1: {call.provider} small" in sdk.spans.waterfall()
     assert call.attempts[2].attributes["tryspan.request.model"] == "small"
 
 
@@ -115,8 +117,65 @@ async def test_embeddings_never_come_from_another_model(chat):
     assert [each.model for each in chat.provider.requests] == ["e", "e"]
 
 
+@pytest.mark.parametrize("fault", [faults.invalid_request(), faults.connection(), faults.error_in_stream("Half an")])
+async def test_a_fallbacks_error_names_its_own_url_and_holds_no_key(chat, fault):
+    chat.provider.script(faults.overloaded(), fault)
+    with pytest.raises(openai.APIError) as caught:
+        await chat.ask(chat.wrap(retry=Retry(max_attempts=1), fallbacks=[Fallback(elsewhere(chat))]), True)
+    assert caught.value.request.url == "https://elsewhere.example/chat/completions"
+    assert "authorization" not in caught.value.request.headers
+
+
+async def test_a_secret_in_the_query_stays_with_its_host(chat):
+    chat.provider.script(faults.overloaded(), "Hello")
+    client = chat.wrap(retry=Retry(max_attempts=1), fallbacks=[Fallback(elsewhere(chat))])
+    await chat.ask(client, extra_query={"gateway_token": "s3cret", "region": "eu"})
+    assert chat.provider.requests[1].url == "https://elsewhere.example/chat/completions?region=eu"
+
+
+@pytest.mark.parametrize("other", [False, True])
+async def test_edit_changes_what_one_target_is_sent(sdk, other):
+    def edit(body):
+        body["labels"] = {"via": "edit"}
+        return body
+
+    sdk.provider.script(faults.overloaded(), faults.overloaded(), "Hello")
+    fallbacks = [Fallback(elsewhere(sdk) if other else None, model="a", edit=edit), Fallback(model="b")]
+    assert await sdk.ask(sdk.wrap(retry=Retry(max_attempts=1), fallbacks=fallbacks)) == "Hello"
+    assert ["labels" in each.body for each in sdk.provider.requests] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("edit", "why"),
+    [
+        (lambda body: body["nothing"], "edit failed with KeyError"),
+        (lambda body: body.update(seed=1), "edit returned NoneType, and not the body"),
+        (lambda body: {**body, "stream": True}, "edit changed whether the request streams"),
+    ],
+)
+async def test_a_request_that_edit_fails_on_is_not_sent(chat, edit, why):
+    chat.provider.always(faults.overloaded())
+    record = await chat.record(chat.wrap(retry=Retry(max_attempts=1), fallbacks=[Fallback(model="a", edit=edit)]))
+    assert (record.skipped, record.category, len(record.attempts)) == ((f"fallback 1: {why}",), "overloaded", 1)
+
+
+@pytest.mark.parametrize("option", ["middleware", "attempt_middleware"])
+def test_a_fallbacks_own_middleware_is_not_lost_in_silence(provider, option):
+    async def redact(call, next):
+        return await next(call)
+
+    fallback = Fallback(tryspan.wrap(provider.anthropic(), **{option: [redact]}), model="spare")
+    with pytest.raises(TypeError, match=f"its own {option}"):
+        tryspan.wrap(provider.openai(), fallbacks=[fallback])
+    client = tryspan.wrap(provider.openai(), fallbacks=[fallback], **{option: [redact]})
+    with pytest.raises(TypeError, match=f"its own {option}"):
+        tryspan.with_options(client, **{option: []})
+    with tryspan.Client(**{option: [redact]}) as neutral, pytest.raises(TypeError, match=f"its own {option}"):
+        tryspan.Client(http_client=object(), fallbacks=[Fallback(neutral)])
+
+
 def test_a_fallback_that_cannot_work_is_refused_at_wrap(provider):
-    for other, reason in ((provider.async_openai(), "must be sync"), (provider.anthropic(), "client of openai")):
+    for other, reason in ((provider.async_openai(), "must be sync"), (provider.anthropic(), "needs model=")):
         with pytest.raises(TypeError, match=reason):
             tryspan.wrap(provider.openai(), fallbacks=[Fallback(other)])
     with pytest.raises(TypeError, match=r"model=\.\.\."):

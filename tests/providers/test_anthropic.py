@@ -156,6 +156,7 @@ async def test_vertex_refreshes_its_token(claude):
         await close(client)
     assert claude.keys_used == ["token-1", "token-1", "token-2"]
     claude.spans.assert_call(provider="gcp.vertex_ai", model="m", attempts=2)
+    claude.spans.assert_call(provider="gcp.vertex_ai", model="m", attempts=1, output_tokens=1)
 
 
 async def test_foundry_rotates_both_of_its_key_headers(claude):

@@ -123,6 +123,26 @@ async def test_a_streamed_tool_loop(framework, fake_llm, llm_spans):
     ] * 2
 
 
+@pytest.mark.parametrize("kind", [Agents, AgentsOnChat, PydanticAI, LangChain])
+@pytest.mark.parametrize("target", ["async_anthropic", "gemini"])
+@pytest.mark.parametrize("first_is_down", [(True, False, True), (False, True, False)])
+async def test_a_tool_loop_changes_provider_at_each_turn(kind, target, first_is_down, fake_llm, llm_spans):
+    pytest.importorskip(kind.package)
+    fallback = tryspan.Fallback(getattr(fake_llm, target)(), model="spare", assume_stateless=True)
+    client = tryspan.wrap(fake_llm.async_openai(), retry=tryspan.Retry(max_attempts=1), fallbacks=[fallback])
+    answers = replies.tool_call("tide", {"port": "Cork"}), replies.tool_call("tide", {"port": "Leith"}), "Both high."
+    for answer, is_down in zip(answers, first_is_down, strict=True):
+        fake_llm.script(*[faults.overloaded()] * is_down, answer)
+    heard = []
+    await kind(client).stream(heard)
+    assert "".join(heard) == "Both high."
+    assert tuple(bool(call.fallback) for call in llm_spans.calls) == first_is_down
+    last = fake_llm.requests[-1].content
+    assert b"high in Cork" in last and b"high in Leith" in last and b"tryspan_" not in last
+    fake_llm.script(faults.overloaded(), '{"port": "Cork"}')
+    assert await kind(client).structured() == Tide(port="Cork")
+
+
 async def test_structured_output(framework, fake_llm, llm_spans):
     fake_llm.script(faults.rate_limited(), '{"port": "Cork"}')
     assert await framework.structured() == Tide(port="Cork")

@@ -7,6 +7,7 @@ import signal
 import pytest
 from support.collector import ROOT, python
 from support.components import get, program, running, until_it_works
+from support.failover import PAIRS
 from support.loopback import free_port
 from support.sdks import Sdk, close, items
 
@@ -46,6 +47,20 @@ async def test_the_anthropic_client_streams_from_it(llama, sync, provider, spans
     assert [attempt.category for attempt in record.attempts] == ["auth", None]
     assert record.text == "".join(heard) != "" and record.usage.input_tokens > 0
     await close(client)
+
+
+@pytest.mark.parametrize(("caller", "target"), [pair for pair in PAIRS if pair[1] != "gemini"])
+async def test_each_caller_gets_a_streamed_answer_through_each_other_api(llama, sync, provider, spans, caller, target):
+    sdk, heard = Sdk(caller, sync, provider, spans), []
+    second = Sdk(target, sync, provider, spans).bare_at(llama.url + "/v1" * (target != "anthropic"), api_key=KEY)
+    fallback = tryspan.Fallback(second, model="smol", api=target, assume_stateless=True)
+    client = sdk.wrap_at(f"http://127.0.0.1:{free_port()}", retry=tryspan.Retry(max_attempts=1), fallbacks=[fallback])
+    limit = {"chat": {"max_tokens": 9}, "responses": {"max_output_tokens": 9}, "anthropic": {}}[caller]
+    record = await sdk.record(client, True, heard=heard, **limit)
+    assert (record.target, record.text) == (1, "".join(heard))
+    assert len(list(filter(None, heard))) > 1 and record.usage.input_tokens > 0
+    for each in (client, second):
+        await close(each)
 
 
 def test_the_example_agent_answers_with_only_the_file_changed(llama, tmp_path):

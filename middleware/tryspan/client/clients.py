@@ -1,4 +1,4 @@
-"""One small chat interface over any server that speaks OpenAI's format. Retries and streams are the chain's."""
+"""One small chat interface over every API that tryspan translates. Retries and streams are the chain's."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from ..middlewares.fallbacks import Fallback, Fallbacks
 from ..wrapping import DEFAULTS, all_options, usual_chain
 from . import config
 from .interface import CHAT, ChatResponse, Messages
-from .provider import Provider, new_http_client
+from .provider import CHAT_PATH, Provider, new_http_client
+from .router import ClientRouter
 from .streams import AsyncChatStream, ChatStream
 
 _REQUEST_OPTIONS = ("extra_headers", "extra_query", "timeout")
@@ -31,7 +32,8 @@ class _Client:
     def __init__(
         self,
         *,
-        base_url: str | Provider = "https://api.openai.com/v1",
+        base_url: str | Provider | None = None,
+        api: str = "chat",
         api_keys: Iterable[str] | None = None,
         model: str | None = None,
         models: Mapping[str, str] | None = None,
@@ -40,7 +42,7 @@ class _Client:
         **options: Any,
     ) -> None:
         """`options` are those of `wrap`. With no `api_keys`, no key is sent."""
-        self._provider = base_url if isinstance(base_url, Provider) else Provider(base_url, api_keys, models)
+        self._provider = base_url if isinstance(base_url, Provider) else Provider(base_url, api_keys, models, api=api)
         self._model = model
         self._operation: Operation | None = None
         self._owns_http = http_client is None
@@ -51,8 +53,10 @@ class _Client:
         if "keys" in changes:
             raise TypeError("a Client takes its keys as api_keys")
         self._options = all_options(changes, before)
-        fallbacks = Fallbacks(self._options["fallbacks"] or (), self._reroute)
-        self._providers = [self._provider, *map(self._provider_of, fallbacks.fallbacks)]
+        router = ClientRouter(self._provider, self._http)
+        fallbacks = Fallbacks(self._options["fallbacks"] or (), router)
+        others = [router.accept(each, type(self), self._options) for each in fallbacks.fallbacks]
+        self._providers = [self._provider, *others]
         store = store if self._options["state"] == before["state"] else None
         self._chain = usual_chain(self._options, fallbacks, self._blocking, store)
 
@@ -60,7 +64,7 @@ class _Client:
     def from_config(cls, path: str | os.PathLike[str], provider: str | None = None, **options: Any) -> Self:
         """`provider` replaces the file's `default`, and `options` replace its settings."""
         first, fallbacks, settings = config.load(path, provider)
-        if clash := sorted(options.keys() & {"base_url", "api_keys", "models"}):
+        if clash := sorted(options.keys() & {"base_url", "api", "api_keys", "models"}):
             raise TypeError(f"{clash[0]} comes from the file")
         return cls(base_url=first, **{"fallbacks": [Fallback(**each) for each in fallbacks], **settings, **options})
 
@@ -78,7 +82,10 @@ class _Client:
         if isinstance(messages, str | bytes | Mapping):
             raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
         options = {name: given.pop(name) for name in _REQUEST_OPTIONS if name in given}
-        given.update(given.pop("extra_body", None) or {})
+        if self._provider.speaks_chat:
+            given.update(given.pop("extra_body", None) or {})
+        else:
+            options["extra_body"] = given.pop("extra_body", None)  # in the provider's own terms
         if given.pop("stream", stream) != stream:
             raise TypeError("use stream_chat for a stream, and chat for a whole answer")
         asked = options["model"] = given.pop("model", None) or self._model or "default"
@@ -87,7 +94,7 @@ class _Client:
             raise ValueError(f"no model: pass model=, or give {self._provider.name} a model named default")
         fields = {name: value for name, value in given.items() if value is not None}
         body = {"model": model, "messages": list(messages), **fields, **({"stream": True} if stream else {})}
-        call = self._provider.call(self._http, body, options)
+        call = self._provider.call(self._http, CHAT_PATH, body, options)
         return call.replace(blocking=self._blocking, operation=self._operation or CURRENT.get())
 
     async def _start(self, call: Call) -> tuple[Reply, Journal]:
@@ -119,28 +126,6 @@ class _Client:
             reasoning,
         )
         return remember(response, journal)
-
-    def _provider_of(self, fallback: Fallback) -> Provider:
-        if getattr(fallback.client, "_blocking", self._blocking) != self._blocking:
-            raise TypeError(f"a fallback must be a {type(self).__name__} too")
-        given = getattr(fallback.client, "_provider", None) or fallback.client or self._provider
-        if not isinstance(given, Provider):
-            raise TypeError(f"a fallback of a Client must be a tryspan.Client too, not {type(given).__name__}")
-        return given
-
-    async def _reroute(self, call: Call, fallback: Fallback) -> Call:
-        provider, options = self._provider_of(fallback), call.request.native.source
-        # The same logical name if the fallback has it, else its default, else the same real model.
-        models, own = provider.models, getattr(fallback.client, "_model", None)
-        asked = options["model"]
-        if call.model != self._provider.models.get(asked, asked):  # a middleware has changed it
-            asked = next((name for name, real in self._provider.models.items() if real == call.model), call.model)
-        name = fallback.model or (asked if asked in models else own or models.get("default"))
-        if provider is not self._provider:  # headers and queries may hold secrets of the first provider
-            options = {"timeout": options["timeout"]} if "timeout" in options else {}
-        body = {**(call.request.body or {}), "model": models.get(name, name) if name else call.model}
-        fresh = provider.call(getattr(fallback.client, "_http", self._http), body, options)
-        return fresh.replace(target=fresh.target.replace(keys=fallback.pool or fresh.target.keys))
 
 
 class Client(_Client):

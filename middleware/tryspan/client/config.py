@@ -39,7 +39,8 @@ def _options(kind: Any) -> Any:
 
 
 class _Provider(_Table):
-    base_url: str
+    base_url: str | None = None
+    api: str = "chat"
     api_keys: Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = []
     models: dict[str, str] = {}
     limits: _options(Pace) = None  # type: ignore[valid-type]
@@ -75,14 +76,17 @@ def load(path: str | os.PathLike[str], provider: str | None) -> tuple[Provider, 
         name = provider or file.default or (next(iter(file.providers)) if len(file.providers) == 1 else None)
         if name is None:
             raise ValueError(f"default: must name one of the providers ({', '.join(file.providers)})")
-        first = _provider(file, name, "provider" if provider else "default")
+        name = _known(file, name, "provider" if provider else "default")
+        for index, each in enumerate(file.fallbacks):
+            each.provider = _known(file, each.provider, f"fallbacks[{index}]")
+        first = _provider(file, name)
         fallbacks = [
             {
-                "client": first if each.provider == name else _provider(file, each.provider, f"fallbacks[{index}]"),
+                "client": first if each.provider == name else _provider(file, each.provider),
                 "pace": file.providers[each.provider].limits,
                 **each.model_dump(exclude={"provider"}),
             }
-            for index, each in enumerate(file.fallbacks)
+            for each in file.fallbacks
             if each.provider != name or each.model
         ]
         options = {"retry": file.retry, "stream": file.stream, "pace": file.providers[name].limits}
@@ -103,12 +107,18 @@ def load(path: str | os.PathLike[str], provider: str | None) -> tuple[Provider, 
     raise ConfigError(f"{os.fspath(path)}: {problem}")  # outside the handlers, whose errors hold the file's text
 
 
-def _provider(file: _File, name: str, setting: str) -> Provider:
+def _known(file: _File, name: str, setting: str) -> str:
+    """The provider's name as its table spells it."""
+    alike = [each for each in file.providers if each.casefold() == name.strip().casefold()]
+    if name in alike or len(alike) == 1:
+        return name if name in alike else alike[0]
+    if alike:
+        raise ValueError(f"{setting}: {name!r} could be {' or '.join(alike)}; write it as its table does")
+    raise ValueError(f"{setting}: there is no provider {name!r}; the file has {', '.join(file.providers) or 'none'}")
+
+
+def _provider(file: _File, name: str) -> Provider:
     """Variables are read only for a provider that is used, so one file can serve machines with different keys."""
-    if name not in file.providers:
-        raise ValueError(
-            f"{setting}: there is no provider {name!r}; the file has {', '.join(file.providers) or 'none'}"
-        )
     table, where = file.providers[name], f"providers.{name}"
     keys = []
     for index, given in enumerate(table.api_keys):
@@ -117,9 +127,12 @@ def _provider(file: _File, name: str, setting: str) -> Provider:
         if not found:
             raise ValueError(f"{entry}: has no key; for a server that needs none, leave api_keys out")
         keys += [key.secret for key in pool_of(found, entry)]
-    base_url = _expand(table.base_url, f"{where}.base_url")
+    base_url = table.base_url and _expand(table.base_url, f"{where}.base_url")
     try:
-        return Provider(base_url, keys or None, table.models, name)
+        provider = Provider(base_url, keys or None, table.models, name, table.api)
+        if base_url is None and provider.speaks_chat:  # many servers do, and the keys are for one of them
+            raise ValueError("base_url: Field required")
+        return provider
     except ValueError as error:
         raise ValueError(f"{where}.{error}") from None
 

@@ -51,6 +51,8 @@ class Reply(Frozen):
     credential: Credential | None = None
     """The one that was really sent, where the HTTP client put in its own."""
     native: Any = field(default=None, repr=False)
+    earlier: Attempt | None = field(default=None, repr=False)
+    """The attempt whose error this repeats, if no request was sent."""
 
     def advised(self, advice: Advice) -> Reply:
         return self.replace(advice=advice, failure=self.failure and self.failure.replace(stop_reason=advice.stop))
@@ -80,6 +82,8 @@ class Call(BaseCall):
     """Awaited just before each request is sent. A reply takes the request's place."""
     on_attempt: tuple[Callable[[Attempt], None], ...] = field(default=(), repr=False)
     """Told of each attempt that is made for this copy of the call."""
+    for_caller: Callable[[Reply], Reply] | None = field(default=None, repr=False)
+    """Puts this target's answer in the caller's format, where that is another."""
     retry_hooks: RetryHooks | None = field(default=None, repr=False)
     tokens_traced_elsewhere: bool = False
     """Another tool will make a span with this call's usage, once the call is over."""
@@ -162,7 +166,12 @@ class Call(BaseCall):
 
     def held_back(self, why: Failure, advice: Advice | None = None) -> Reply:
         """The reply of a layer that does not send the request. The provider's last error tells more than `why`."""
-        reply, attempts = Reply(failure=why), self.journal.attempts
+        reply, attempts = Reply(failure=why), [each for each in self.journal.attempts if self._speaks_like(each)]
         if attempts and (last := attempts[-1]).failure:
-            reply = Reply(last.status, last.headers, last.error_content, failure=last.failure)
+            reply = Reply(last.status, last.headers, last.error_content, failure=last.failure, earlier=last)
         return reply.advised(advice or Advice(stop=why.stop_reason))
+
+    def _speaks_like(self, attempt: Attempt) -> bool:
+        """Whether its error could be this target's. The first target's is never another's."""
+        other = attempt.call
+        return other.target.index == self.target.index or (self.target.index > 0 and other.dialect is self.dialect)

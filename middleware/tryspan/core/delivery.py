@@ -19,7 +19,7 @@ async def deliver(reply: Reply, journal: Journal) -> Reply:
     """Make `reply` the caller's, and end the call unless its body is still to come."""
     if journal.over:
         return Reply(failure=CANCELLED)
-    attempt = journal.answering = reply.attempt
+    attempt, journal.answering = reply.attempt, reply.attempt or reply.earlier
     if not reply.failure and (reply.status or 0) >= 300:
         reply = reply.replace(failure=Failure(Category.UNKNOWN, f"HTTP {reply.status}", reply.status))
     if attempt or not reply.body:  # a middleware's own stream may be reading from any of them

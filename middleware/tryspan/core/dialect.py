@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
+from .prompt import Prompt
 from .values import Failure, Json, Outcome
 
 MAX_CHARS = 256
@@ -94,9 +95,9 @@ class BaseDialect:
             elif kind is not str and type(value) in (int, float) and abs(value) < 2**63:
                 yield name, kind(value)
 
-    def prompt_parts(self, body: Json) -> tuple[list[Json], list[Json], list[Json]]:
-        """The system instructions, the messages and the tools, in the schema of the GenAI conventions."""
-        raise NotImplementedError
+    def prompt(self, body: Json) -> Prompt:
+        """The request in the neutral form."""
+        return Prompt()
 
     # The reply
 

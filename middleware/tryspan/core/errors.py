@@ -10,7 +10,7 @@
     └── those of the ledger     see ledger/errors.py
 
 A wrapped client raises these mixed with the SDK's nearest class, so that `except openai.APIError` keeps working.
-`Fault` is not among them: it carries a failure between layers and never reaches a caller.
+`Fault` and `Skipped` are not among them: they pass between layers and never reach a caller.
 """
 
 from __future__ import annotations
@@ -37,6 +37,10 @@ class Fault(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
         self.failure = failure
+
+
+class Skipped(Exception):
+    """Raised for a target that cannot honour a request. It gives the reason, and quotes nothing of the prompt."""
 
 
 def over_limit(resource: str, limit: int, observed: int) -> Fault:
@@ -120,9 +124,14 @@ def annotate(error: BaseException, record: CallRecord) -> None:
     if vars(error).get(RECORD_ATTRIBUTE) is record:
         return
     vars(error)[RECORD_ATTRIBUTE] = record
-    tries = [f"#{a.number} {a.category or a.state} (request {a.request_id or 'unknown'})" for a in record.attempts]
+    tries = [
+        f"#{each.number} {each.category or each.state}{f' at fallback {each.target}' if each.target else ''} "
+        f"(request {each.request_id or 'unknown'})"
+        for each in record.attempts
+    ]
     ending = f"{record.state}, {record.stop_reason}" if record.stop_reason else record.state
     note = f"tryspan: operation {record.operation_id!r} {ending}; {', '.join(tries) or 'no request was sent'}"
+    note = "; skipped ".join([note, *record.skipped])
     vars(error).setdefault("__notes__", []).append(note)  # add_note fails on a frozen dataclass
 
 

@@ -143,6 +143,8 @@ class Journal:
     dropped = False
     """It was ended by the garbage collector, which may have interrupted any code in any thread."""
     over = cancelled = False
+    skipped: Mapping[int, str] = {}
+    """Why each of these fallbacks could not honour the call."""
     _queued_before = 0.0
     _record: CallRecord | None = None
 
@@ -251,6 +253,7 @@ class Journal:
             failure.retry_after if failure else None,
             tuple([attempt.record for attempt in self.attempts]),
             call.target.index,
+            tuple([f"fallback {index}: {why}" for index, why in sorted(self.skipped.items())]) if self.skipped else (),
         )
 
 

@@ -13,6 +13,7 @@ from .errors import Fault
 from .values import Category, Failure, Json
 
 _NAME = re.compile(r"[\w.:/@+=\[\]-]{1,200}", re.ASCII)
+_LENIENT = json.JSONDecoder(strict=False)  # models put raw line breaks in strings
 
 
 def loads(text: bytes) -> Any:
@@ -31,7 +32,10 @@ def loads(text: bytes) -> Any:
 def dumps(value: Any) -> bytes:
     from pydantic_core import to_json  # here, so that the kernel imports quickly
 
-    return to_json(value)
+    try:
+        return to_json(value)
+    except ValueError:  # half a surrogate pair, which only an escape can carry
+        return json.dumps(value).encode()
 
 
 def as_dict(value: Any) -> Json:
@@ -59,6 +63,16 @@ def as_index(value: Any) -> int:
 def as_arguments(value: Any) -> str:
     """Tool arguments as text, also from a server that sends them as an object."""
     return value if type(value) is str else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def as_object(arguments: Any) -> Json | None:
+    """Tool arguments as an object, from text or from one. None if they say something, but are no object."""
+    if type(arguments) is str:
+        try:
+            arguments = _LENIENT.decode(arguments.strip() or "{}")
+        except (ValueError, RecursionError):
+            return None
+    return arguments if type(arguments) is dict else None if arguments else {}
 
 
 def as_count(value: Any) -> int:

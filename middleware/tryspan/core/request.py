@@ -41,6 +41,8 @@ class Request(Frozen):
     """The one that the client put in its headers."""
     hides_usage: bool = False
     """It was tryspan that asked the stream for its usage, so the caller does not expect that event."""
+    dropped: tuple[str, ...] = ()
+    """The hints of the caller's request that this translation of it goes without."""
 
 
 @dataclass(frozen=True)

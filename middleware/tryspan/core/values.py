@@ -109,6 +109,8 @@ class ToolCall(Frozen):
     """JSON text, or free text for a custom tool."""
     extra: Json | None = field(default=None, repr=False, compare=False)
     """What the provider wants sent back with it."""
+    is_function: bool = field(default=True, repr=False, compare=False)
+    """False for one of an API's built-in tools that the caller runs, such as a shell."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,8 @@ class Outcome(Frozen):
     reasoning: str = field(default="", repr=False)
     choices: tuple[Outcome, ...] = ()
     """What each choice said, if there are several."""
+    refusal: str = field(default="", repr=False)
+    """The model's own words, in an API that keeps them apart from the text."""
 
 
 @dataclass(frozen=True)
@@ -222,6 +226,8 @@ class CallRecord:
     retry_after: float | None = None
     attempts: tuple[AttemptRecord, ...] = ()
     target: int = 0
+    skipped: tuple[str, ...] = ()
+    """Each fallback that the call needed and that could not honour it, with the reason."""
 
 
 RUNNING = Outcome(State.RUNNING)

@@ -16,6 +16,7 @@ import wrapt
 from ..core.call import Call
 from ..core.chain import Chain
 from ..core.clock import drive
+from ..core.credentials import without_keys
 from ..core.errors import Error, error_for
 from ..core.operations import Operation
 from ..core.records import remember
@@ -163,13 +164,15 @@ async def _exchange(
         call = call.replace(target=call.target.replace(keys=(), renews_token=not call.credential and "auth" in options))
     if CAPTURING.get():
         raise Captured(call)
-    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
     try:
         reply, journal = await guard.chain.start(exchange.hooks.prepare(call) if exchange.hooks else call)
     except BaseException as error:
         exchange.error = error
         raise
     exchange.journal, exchange.error = journal, None
+    if (source := reply.attempt or reply.earlier) and source.call.target.index and source.journal is journal:
+        request = _as_sent_to(source.call.request.native.request.url, request)
+    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
     sent = len(journal.record.attempts if journal.over else journal.attempts)
     exchange.sent = max(exchange.sent, sent)
     exchange.retries += max(sent - 1, 0)
@@ -189,6 +192,16 @@ async def _exchange(
     if reply.body and not stream:  # the SDK expects a body that has been read
         _ = response.read() if blocking else await response.aread()
     return response
+
+
+def _as_sent_to(url: Any, request: Any) -> Any:
+    """For a fallback's reply or error to name. It keeps the headers by which the SDK knows what it asked for."""
+    if str(url) == str(request.url):
+        return request
+    headers = without_keys(request.headers, same_origin=False)
+    headers.pop("host", None)
+    url = str(url.copy_with(query=None))
+    return httpx_of(request).Request("POST", url, headers=headers, stream=request.stream, extensions=request.extensions)
 
 
 def error_for_sdk(seam: Sdk, request: Any, error: Error) -> Error:

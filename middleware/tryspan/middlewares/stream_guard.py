@@ -87,6 +87,7 @@ class GuardedBody(JudgedBody):
         self.data: Any = None
         """The parsed data of the frame that was read last."""
         self.dialect: Any = call.dialect
+        self.said = reader.machine.first
         self._now = call.clock.now
         self._call, self._reply, self._reader = call, reply, reader
         self._body = reply.body or StoredBody(reply.content)

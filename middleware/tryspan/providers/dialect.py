@@ -16,7 +16,8 @@ from ..streams.events import END_MARK, Event, Kind, Reason
 from ..streams.machine import Machine
 from ..streams.sse import UNFRAMED, Framing
 from .failures import failure_of, with_retry_hints
-from .messages import Prompt
+from .neutral.api import Api
+from .neutral.writer import Writer
 from .reasons import meaning_of
 
 # Of hosts and clouds, each of which serves several APIs.
@@ -44,6 +45,9 @@ class Dialect(BaseDialect):
     """Subclass it for an API that tryspan does not know, and give an instance to `register_dialect`."""
 
     framing: type[Framing] = Framing
+    api: ClassVar[Api | None] = None
+    """For an API that calls are translated from and to."""
+    writer: ClassVar[type[Writer] | None] = None
     text_head = b"data: "
     reasons: ClassVar[Mapping[str, State | Category]] = {}
     """What finish reasons mean, in lower case. One that is not here is judged by the words in it."""
@@ -60,9 +64,6 @@ class Dialect(BaseDialect):
             cls.guarded = True  # or its cut streams would pass for whole
 
     # The request
-
-    def prompt_parts(self, body: Json) -> Prompt:
-        return [], [], []
 
     def continues(self, body: Json) -> bool:
         """It asks for the rest of an answer that an earlier reply began."""

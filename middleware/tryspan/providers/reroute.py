@@ -1,43 +1,119 @@
-"""A fallback's own client makes the request again, up to `send`, with its URL, headers and signature."""
+"""A fallback's own client makes the request, up to `send`, with its URL, headers and signature."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..core.call import Call
+from ..core.errors import Skipped
 from ..http.proxy import CAPTURING, Captured, Guard
 from ..middlewares.fallbacks import Fallback
+from ..middlewares.fallbacks.fallback import require_no_lost_middleware
+from .neutral.api import Api
+from .neutral.router import TranslatingRouter, dialect_of, translate
+from .neutral.streams import reframed_reply
 from .seam import Seam, seam_of
 
 
-class Rerouter:
-    def __init__(self, seam: Seam) -> None:
-        self._seam = seam
-        self._clients: dict[int, Any] = {}
+class _Target(NamedTuple):
+    seam: Seam
+    client: Any
+    """None: the one that made the call."""
+    provider: str
+    model: str | None
+    api: Api | None
+    """None: the caller's, whichever that is."""
 
-    def add(self, first: Any, fallback: Fallback, guard_for: Callable[[Any, bool], Guard]) -> None:
-        client = fallback.client
-        if client is not None:
-            if seam_of(client) is not self._seam:
-                raise TypeError(f"a fallback must be a client of {self._seam.package} too")
-            self._seam.check(client)
-            if self._seam.kind_of(client) != self._seam.kind_of(first):
-                raise TypeError(f"a fallback must be {self._seam.kind_of(first)}, like the wrapped client")
-        if fallback.model and "/deployments/" in self._seam.describe(client or first)[1]:
+
+class SdkRouter(TranslatingRouter):
+    def __init__(self, first: Any, options: Mapping[str, Any]) -> None:
+        self._first, self._seam, self._options = first, seam_of(first), options
+        self._targets: dict[int, _Target] = {}
+        self._may_translate = False
+
+    def add(self, fallback: Fallback, guard_for: Callable[[Any, bool], Guard]) -> None:
+        """Raises, with the reason, for a fallback that could never work."""
+        client = self._first if fallback.client is None else fallback.client
+        seam = seam_of(client)
+        seam.check(client)
+        is_foreign = seam is not self._seam
+        if is_foreign and not self._seam.translates_calls:
+            raise TypeError(f"a fallback must be a client of {self._seam.package} too: its calls are not translated")
+        if (not is_foreign or seam.translates_calls) and seam.kind_of(client) != self._seam.kind_of(self._first):
+            raise TypeError(f"a fallback must be {self._seam.kind_of(self._first)}, like the wrapped client")
+        if fallback.client is not None and (own := seam.guard_of(client)):
+            require_no_lost_middleware(own.options, self._options)
+        provider, base_url, _ = seam.describe(client)
+        deployment = next(iter(re.findall("/deployments/([^/]+)", base_url)), None)
+        if deployment and fallback.model not in (None, deployment):
             raise TypeError("this client's URL names a deployment, which model= cannot change; use a client for each")
-        guard = guard_for(first if client is None else client, bool(fallback.pool))
-        if client is not None:
-            self._clients[id(fallback)] = self._seam.guarded(client, guard)
+        if is_foreign and not (fallback.model or deployment):
+            raise TypeError(f"a fallback to {provider} needs model=, since it does not have the first one's models")
+        guard, api = guard_for(client, bool(fallback.pool)), _api_named(seam, fallback.api, is_foreign)
+        self._may_translate |= api is not None
+        self._targets[id(fallback)] = _Target(
+            seam,
+            None if fallback.client is None else seam.guarded(client, guard),
+            seam.route_of("GET", base_url, provider).target.provider,
+            fallback.model or (deployment if is_foreign else None),
+            api,
+        )
 
-    async def __call__(self, call: Call, fallback: Fallback) -> Call:
-        token = CAPTURING.set(True)
-        try:
-            sending = self._seam.resend(self._clients.get(id(fallback)), call, fallback.model or call.model)
-            if not call.blocking:
-                await sending
-        except Captured as captured:
-            return captured.call
-        finally:
-            CAPTURING.reset(token)
-        raise RuntimeError("the fallback's client answered without sending a request")
+    def first(self, call: Call) -> Call:
+        return super().first(call) if self._may_translate else call
+
+    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
+        target, own = self._targets[id(fallback)], dialect_of(call).api
+        is_native = target.seam is self._seam and own in (None, target.api)
+        return None if is_native else target.api, target.provider
+
+    async def move(self, call: Call, fallback: Fallback) -> Call:
+        target = self._targets[id(fallback)]
+        api, model = self.api_of(call, fallback)[0], target.model or call.model or ""
+        if api is None:
+            resend = partial(target.seam.resend, target.client, self.first(call), model, fallback.edited)
+            fresh = await _captured(call, resend)
+            is_alike = dialect_of(fresh).framing.is_sse == dialect_of(call).framing.is_sse
+            return fresh if is_alike else fresh.replace(for_caller=partial(reframed_reply, call))
+        translation = translate(call, api, target.provider, model)
+        body = fallback.edited(translation.body)
+        fresh = await _captured(call, partial(target.seam.post, target.client, call, translation.path, body))
+        _share_timeouts(call, fresh, is_the_calls_own=self._seam.has_own_timeout(call))
+        return translation.sent_as(fresh)
+
+
+def _api_named(seam: Seam, name: str | None, is_foreign: bool) -> Api | None:
+    if name is None:
+        return seam.apis[0] if is_foreign else None
+    by_name = {api.name: api for api in seam.apis}
+    if name.lower() not in by_name:
+        raise ValueError(f"api must be {' or '.join(map(repr, by_name))} for a client of {seam.package}, not {name!r}")
+    return by_name[name.lower()]
+
+
+async def _captured(call: Call, send: Callable[[], Any]) -> Call:
+    token = CAPTURING.set(True)
+    try:
+        sending = send()
+        if not call.blocking:
+            await sending
+    except Captured as captured:
+        return captured.call
+    except Skipped:
+        raise
+    except Exception as error:  # such as a lack of credentials, which must not hide the first target's error
+        raise Skipped(f"its client failed with {type(error).__name__} before sending") from None
+    finally:
+        CAPTURING.reset(token)
+    raise Skipped("its client answered without sending a request")
+
+
+def _share_timeouts(call: Call, fresh: Call, *, is_the_calls_own: bool) -> None:
+    """The caller's hold where the target's client has none, and where they were set for this very call."""
+    ours, theirs = (each.request.native.request.extensions.setdefault("timeout", {}) for each in (call, fresh))
+    for kind, seconds in ours.items():
+        if theirs.get(kind) is None or (is_the_calls_own and seconds is not None and seconds < theirs[kind]):
+            theirs[kind] = seconds

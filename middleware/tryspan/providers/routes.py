@@ -16,10 +16,14 @@ from .anthropic import endpoints as anthropic
 from .dialect import Dialect
 from .endpoints import UNREAD, Endpoint, Host
 from .gemini import endpoints as gemini
+from .neutral.api import Api
 from .openai import endpoints as openai
 
 _TABLES = (openai, anthropic, gemini)
 _HOSTS: list[Host] = [host for table in _TABLES for host in table.HOSTS]
+PROVIDERS = sorted({host.provider for host in _HOSTS})
+_APIS = {api.name: api for table in _TABLES for each in table.ENDPOINTS if (api := each.dialect.api)}
+APIS: list[Api] = list(_APIS.values())
 _REGISTERED: list[Endpoint] = []
 _IDEMPOTENT_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
 

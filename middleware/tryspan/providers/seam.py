@@ -17,8 +17,10 @@ from ..core.call import Call
 from ..core.chain import Chain
 from ..core.errors import Error
 from ..core.options import needs_extra
+from ..core.values import Json
 from ..http.origins import is_shipped
 from ..http.proxy import Guard
+from .neutral.api import Api
 from .routes import route_of
 
 # The SDK's package, and the name of both the module here that serves it and the extra that installs it.
@@ -32,6 +34,10 @@ Patch = tuple[type, str, object]
 
 class Seam:
     package: str
+    apis: tuple[Api, ...]
+    """Those that a call can be translated to. The first is the usual one."""
+    translates_calls = False
+    """Its clients may fall back to those of another SDK."""
     resources: tuple[str, ...] = ()
     """Modules that are slow to import, so that `instrument` patches them only once the SDK has loaded them."""
 
@@ -56,9 +62,17 @@ class Seam:
         """What a client and its fallbacks must have in common."""
         raise NotImplementedError
 
-    def resend(self, client: Any, call: Call, model: str | None) -> Any:
+    def resend(self, client: Any, call: Call, model: str, edit: Callable[[Json], Json]) -> Any:
         """Have `client`, or with None the one that made `call`, send that request for `model`. Sync or async."""
         raise NotImplementedError
+
+    def post(self, client: Any, call: Call, path: str, body: Json) -> Any:
+        """As `resend`, for a translation of `call`. `path` is what follows the API's version."""
+        raise NotImplementedError
+
+    def has_own_timeout(self, call: Call) -> bool:
+        """Whether its timeout was set for this one call, and not on its client."""
+        return False
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         """What makes every client of this SDK send through `chain`, until `retired` is set."""

@@ -18,7 +18,7 @@ from ..core.chain import Chain
 from ..core.credentials import without_keys
 from ..core.errors import Error, mix
 from ..core.operations import Operation
-from ..core.values import Category
+from ..core.values import Category, Json
 from ..http.exchange import Exchange
 from ..http.proxy import Guard, HttpProxy, guard_of, unproxied
 from ..http.transport import RETRY_COUNT, httpx_of
@@ -34,6 +34,9 @@ _RAW_HEADER = "X-Stainless-Raw-Response"
 class StainlessSeam(Seam):
     clients: tuple[Any, Any]
     """The async class and the sync one."""
+    version = ""
+    """The start of a path, where the base URL does not have it."""
+    translates_calls = True
 
     def check(self, client: Any) -> None:
         if not any(kind.__name__ == "BaseClient" or kind in self.clients for kind in type(client).__mro__):
@@ -82,7 +85,7 @@ class StainlessSeam(Seam):
     def kind_of(self, client: Any) -> str:
         return "async" if hasattr(client, "__aenter__") else "sync"
 
-    def resend(self, client: Any, call: Call, model: str | None) -> Any:
+    def resend(self, client: Any, call: Call, model: str, edit: Callable[[Json], Json]) -> Any:
         native, now = call.request.native, call.request.body or {}
         first, cast_to, options, rest = native.source
         # The arguments, since a cloud client rewrites them on the wire; then what the middlewares changed.
@@ -90,15 +93,21 @@ class StainlessSeam(Seam):
         body = {name: value for name, value in body.items() if name in now or name not in native.body}
         body = {name: value for name, value in body.items() if type(value).__name__ not in ("Omit", "NotGiven")}
         body |= {name: value for name, value in now.items() if name not in native.body or native.body[name] != value}
-        headers = options.headers
+        headers, params = options.headers, options.params
         if client is not None:
             here, there = first.base_url, client.base_url
-            headers = without_keys(
-                headers or {}, same_origin=(here.scheme, here.netloc) == (there.scheme, there.netloc)
-            )
+            same_origin = (here.scheme, here.netloc) == (there.scheme, there.netloc)
+            headers, params = (without_keys(each or {}, same_origin=same_origin) for each in (headers, params))
         options = copy.copy(options)
-        vars(options).update(json_data={**body, "model": model}, extra_json=None, headers=headers)
+        vars(options).update(json_data=edit({**body, "model": model}), extra_json=None, headers=headers, params=params)
         return self.unobserved(client or first).request(cast_to, options, **rest)
+
+    def post(self, client: Any, call: Call, path: str, body: Json) -> Any:
+        sender = self.unobserved(client or call.request.native.source[0])
+        return sender.post(self.version + path, body=body, cast_to=object, stream=call.stream)
+
+    def has_own_timeout(self, call: Call) -> bool:
+        return type(call.request.native.source[2].timeout).__name__ != "NotGiven"
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         def adopt(client: Any) -> bool:

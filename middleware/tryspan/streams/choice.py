@@ -15,6 +15,7 @@ class Tool:
     id: str
     name: str
     is_json: bool
+    is_function: bool
     arguments: StringIO = field(default_factory=StringIO)
     extra: Json | None = None
     closed: bool = False
@@ -27,14 +28,15 @@ class Tool:
         return bool(self.name) and (not self.is_json or _is_json(self.arguments.getvalue()))
 
     def call(self) -> ToolCall:
-        return ToolCall(self.id, self.name, self.arguments.getvalue() or ("{}" if self.is_json else ""), self.extra)
+        arguments = self.arguments.getvalue() or ("{}" if self.is_json else "")
+        return ToolCall(self.id, self.name, arguments, self.extra, self.is_function)
 
 
 class Choice:
     refused = False
 
     def __init__(self) -> None:
-        self.text, self.reasoning = StringIO(), StringIO()
+        self.text, self.reasoning, self.refusal = StringIO(), StringIO(), StringIO()
         self.tools: list[Tool] = []
         """Those that the caller must run."""
         self._slots: dict[object, Tool] = {}
@@ -60,7 +62,7 @@ class Choice:
         if tool and _goes_on_with_the_name(tool, piece):
             tool.name = piece.name if piece.name.startswith(tool.name) else tool.name + piece.name
         elif tool is None or _starts_another(tool, piece):
-            tool = Tool(piece.id, piece.name, piece.is_json)
+            tool = Tool(piece.id, piece.name, piece.is_json, piece.is_function)
             if piece.for_caller:
                 self.tools.append(tool)
         tool.id, tool.name, tool.extra = tool.id or piece.id, tool.name or piece.name, piece.extra or tool.extra

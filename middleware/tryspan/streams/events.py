@@ -45,6 +45,7 @@ class ToolPiece(NamedTuple):
     for_caller: bool = True
     """False for a tool that the provider runs itself."""
     extra: Json | None = None
+    is_function: bool = True
 
 
 class Reason(NamedTuple):

@@ -83,9 +83,9 @@ class Machine:
         self._expects_output, self._ends_with_usage = expects_output and not continues, ends_with_usage
         self._ignores_index, self._continues = ignores_index, continues
         self._response_id = self._model = ""
-        self._first = Choice()
-        self._said = {0: self._first}
-        self._text = self._first.text
+        self.first = Choice()
+        self._said = {0: self.first}
+        self._text = self.first.text
         self._chars = 0
         self._went_on = self._recapped = False
         self._reasons: dict[int, Reason] = {}
@@ -140,7 +140,7 @@ class Machine:
     def outcome(self) -> Outcome:
         """What has been said so far, in the state `running` unless the answer is whole."""
         whole = self.phase is Phase.FINISHED or (self.settled and self.phase is not Phase.FAILED)
-        first = self._first
+        first = self.first
         outcome = Outcome(
             self._state() if whole else State.RUNNING,
             first.text.getvalue(),
@@ -151,6 +151,8 @@ class Machine:
             tuple([word for index in sorted(self._reasons) if (word := self._word(index))]),
             self.chunks,
             first.reasoning.getvalue(),
+            (),
+            first.refusal.getvalue(),
         )
         if len(self._said) == 1:
             return outcome
@@ -160,7 +162,9 @@ class Machine:
         said = self._said[index]
         state = self._state_of(index) if whole else State.RUNNING
         calls = tuple([tool.call() for tool in said.tools])
-        return Outcome(state, said.text.getvalue(), calls, reasoning=said.reasoning.getvalue())
+        return Outcome(
+            state, said.text.getvalue(), calls, reasoning=said.reasoning.getvalue(), refusal=said.refusal.getvalue()
+        )
 
     def _word(self, index: int) -> str:
         reason = self._reasons[index]
@@ -229,6 +233,7 @@ class Machine:
     def _on_refusal(self, piece: str, choice: int) -> None:
         self._count(piece)
         self._said[choice].refused = True
+        self._said[choice].refusal.write(piece)
 
     def _on_tool(self, piece: ToolPiece, choice: int) -> None:
         self._count(piece.id + piece.name + piece.arguments)
@@ -236,12 +241,10 @@ class Machine:
 
     def _on_recap(self, events: list[Event], _choice: int) -> None:
         """The text is what the caller read, if there was any. Tool calls are completed from the recap."""
-        has_text = self._text.tell() > 0
+        streamed = {Kind.TEXT: self._text.tell() > 0, Kind.REFUSAL: self.first.refused, Kind.TOOL: False}
         for kind, value, _ in events:
             self._recapped = self._recapped or kind is not Kind.TEXT or bool(value)
-            if kind is Kind.REFUSAL:
-                self._first.refused = True
-            elif kind is Kind.TOOL or (kind is Kind.TEXT and not has_text):
+            if not streamed.get(kind, True):
                 _HANDLERS[kind](self, value, 0)
 
     def _on_usage(self, fields: Json, _choice: int) -> None:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 
+from ..core.json_values import as_name, dumps
+from ..core.values import Json
+
 # The bytes to pass on, the event's name, and its data. A frame with no data keeps the connection alive.
 Frame = tuple[bytes, bytes, bytes]
 UNFRAMED = b"(unframed)"
@@ -16,6 +19,14 @@ class Framing:
     def __init__(self) -> None:
         self.pending = bytearray()
         self._after_cr = False
+
+    @staticmethod
+    def encode(data: Json | None) -> bytes:
+        """One frame. None is the mark that ends a stream."""
+        if data is None:
+            return b"data: [DONE]\n\n"
+        frame = b"data: %b\n\n" % dumps(data)
+        return b"event: %b\n%b" % (as_name(data["type"]).encode(), frame) if "type" in data else frame
 
     def split(self, chunk: bytes) -> list[bytes]:
         """The blocks that `chunk` completes."""

@@ -49,9 +49,13 @@ def call_start(call: Call) -> Attributes:
 
 
 def request_facts(journal: Journal) -> tuple[str, Attributes]:
-    """The span's name, and the model and parameters that the first target was last sent, after every middleware."""
-    call = next((each.call for each in reversed(journal.attempts) if not each.call.target.index), journal.opening)
-    found: Attributes = {"gen_ai.request.model": model[:MAX_CHARS]} if (model := call.model) else {}
+    """The span's name, and what the target that answered was sent, after every middleware. Backends price by these."""
+    last = journal.answering or (journal.attempts[-1] if journal.attempts else None)
+    call, opening = last.call if last else journal.opening, journal.opening
+    is_as_started = call.target is opening.target and call.dialect is opening.dialect and call.model == opening.model
+    found = {} if is_as_started else identity(call)
+    if call.target.index:
+        found["tryspan.fallback"], found["tryspan.request.model"] = call.target.index, (opening.model or "")[:MAX_CHARS]
     if body := call.request.body:
         found.update(call.dialect.parameters_in(body))
         if call.stream:
@@ -71,15 +75,12 @@ def call_end(journal: Journal) -> Attributes:
         "tryspan.error.category": record.category and record.category.value,
         "tryspan.stop_reason": record.stop_reason and record.stop_reason.value,
         "tryspan.queue.wait": journal.queued or None,
+        "tryspan.fallback.skipped": record.skipped or None,
         "gen_ai.response.id": outcome.response_id,
         "gen_ai.response.model": outcome.model,
         "gen_ai.response.finish_reasons": reasons or None,
         "gen_ai.response.time_to_first_chunk": first_chunk_seconds(journal),
     }
-    if answering and record.target:
-        found.update(identity(answering.call), **{"tryspan.fallback": record.target})
-        del found["gen_ai.operation.name"]
-        found.pop("gen_ai.request.model", None)
     if record.usage:
         for position, count in enumerate(record.usage.counts):
             if count or position < 2:  # the totals always, their parts only when there are any
@@ -115,6 +116,9 @@ def attempt_facts(attempt: Attempt) -> Attributes:
     }
     if call.target.index:
         found["tryspan.fallback"], found["tryspan.request.model"] = call.target.index, call.model
+        found["tryspan.provider.name"] = call.target.provider
+    if call.request.dropped:
+        found["tryspan.request.dropped"] = call.request.dropped
     if usage:
         found["tryspan.usage.input_tokens"], found["tryspan.usage.output_tokens"] = (
             usage.input_tokens,

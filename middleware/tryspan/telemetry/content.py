@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.journal import Journal
 from ..core.json_values import loads
+from ..core.prompt import Foreign, Function, FunctionCall, FunctionResult, Media, Part, Reasoning, Text
 from ..core.values import Json, Outcome, State
 
 MAX_TEXT_CHARS = 4096
@@ -35,21 +36,43 @@ def content_of(journal: Journal) -> dict[str, str]:
             text = key.scrub_text(text)
         return text
 
-    instructions, messages, tools = call.dialect.prompt_parts(loads(call.request.content))
+    prompt = call.dialect.prompt(loads(call.request.content))
     outcome = journal.outcome
     answers = [_answer(choice) for choice in outcome.choices or (outcome,)]
     was_answered = outcome.finish_reasons or any(answer["parts"] for answer in answers)
     found = {
-        "gen_ai.system_instructions": instructions,
-        "gen_ai.input.messages": messages,
-        "gen_ai.tool.definitions": tools,
+        "gen_ai.system_instructions": list(map(_part, prompt.instructions)),
+        "gen_ai.input.messages": [
+            {"role": each.role, "parts": list(map(_part, each.parts))} for each in prompt.messages
+        ],
+        "gen_ai.tool.definitions": list(map(_tool, prompt.tools)),
         "gen_ai.output.messages": answers if was_answered else [],
     }
     return {name: _bounded(items, scrub) for name, items in found.items() if items}
 
 
+def _part(part: Part) -> Json:
+    """Media is named, never copied."""
+    if isinstance(part, Text | Reasoning):
+        return {"type": "text" if isinstance(part, Text) else "reasoning", "content": part.text}
+    if isinstance(part, FunctionCall):
+        return {"type": "tool_call", "id": part.id or None, "name": part.name, "arguments": part.arguments}
+    if isinstance(part, FunctionResult):
+        shown = list(map(_part, part.parts))
+        response = shown[0]["content"] if len(shown) == 1 and shown[0]["type"] == "text" else shown
+        return {"type": "tool_call_response", "id": part.id or None, "response": response}
+    return {"type": part.label if isinstance(part, Media) else part.kind}
+
+
+def _tool(tool: Function | Foreign) -> Json:
+    if isinstance(tool, Foreign):
+        return {"type": tool.kind, "name": tool.name or tool.kind}
+    details = {"description": tool.description or None, "parameters": tool.parameters}
+    return {"type": "function", "name": tool.name, **{name: each for name, each in details.items() if each is not None}}
+
+
 def _answer(choice: Outcome) -> Json:
-    texts = (("reasoning", choice.reasoning), ("text", choice.text))
+    texts = (("reasoning", choice.reasoning), ("text", choice.text), ("text", choice.refusal))
     parts: list[Json] = [{"type": kind, "content": text} for kind, text in texts if text]
     parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in choice.tool_calls]
     calls_tools = choice.tool_calls and choice.state is State.COMPLETED

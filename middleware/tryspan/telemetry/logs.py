@@ -20,7 +20,8 @@ class Logs(Layer, Listener):
     def call_ended(self, journal: Journal) -> None:
         if journal.failure and log.isEnabledFor(logging.WARNING):
             facts = {"tryspan.operation.id": journal.operation_id, "error.type": attributes.error_type(journal)}
-            _write("call failed", {**facts, **attributes.identity(journal.opening), **attributes.call_end(journal)})
+            call = journal.answering.call if journal.answering else journal.opening
+            _write("call failed", {**facts, **attributes.identity(call), **attributes.call_end(journal)})
 
 
 def _write(event: str, facts: attributes.Attributes) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from itertools import repeat
 from math import inf
 
 from ..core.clock import Clock
 from ..core.values import Category
-from .formats.base import Format
+from .wire import Wire
 
 _KEEP_ALIVE_SECONDS = 5.0
 _FOR_EVER_SECONDS = 24 * 3600.0
@@ -18,22 +17,22 @@ _FOR_EVER_SECONDS = 24 * 3600.0
 class Playback:
     """Raises TimeoutError when a wait passes its limit, ConnectionError for a reset and EOFError for half a body."""
 
-    def __init__(self, format: Format, clock: Clock, blocking: bool) -> None:
-        self._format, self._clock, self._blocking = format, clock, blocking
-        step = self._step = format.step
-        self._streams = format.request.stream
+    def __init__(self, wire: Wire, clock: Clock, blocking: bool) -> None:
+        self._wire, self._clock, self._blocking = wire, clock, blocking
+        step = self._step = wire.step
+        self._streams = wire.request.stream
         self._started = clock.now()
         self.status, self.closed = 200, False
         if step.raw:
             self.status, self._pieces = step.raw[0], iter(step.raw[1])
         elif step.error and not step.breaks:
-            self.status, error = format.error(step.error)
-            self._pieces = iter([json.dumps(error).encode()])
+            self.status, error = wire.error(step.error)
+            self._pieces = iter([error])
         else:
             self._pieces = self._stream() if self._streams else self._whole()
         self.headers = {
             "content-type": "text/event-stream" if self._streams and self.status == 200 else "application/json",
-            **dict.fromkeys(("x-request-id", "request-id"), f"req_{format.number}"),
+            **dict.fromkeys(("x-request-id", "request-id"), f"req_{wire.number}"),
             **({} if step.retry_after is None else {"retry-after": str(step.retry_after)}),
             **{name.lower(): value for name, value in step.headers.items()},
         }
@@ -51,7 +50,7 @@ class Playback:
             return piece
         if breaks in ("stall", "keep_alive"):
             await self._wait(inf if breaks == "stall" else _KEEP_ALIVE_SECONDS, limit)
-            return self._format.keep_alive if self._streams else b"\n"
+            return self._wire.keep_alive if self._streams else b"\n"
         if breaks == "reset":
             raise ConnectionResetError
         if breaks == "cut" and not self._streams:
@@ -63,20 +62,19 @@ class Playback:
         if step.breaks == "flood":
             return repeat(b" " * 2**20)
         if step.breaks == "error" and step.error:
-            return iter([json.dumps(self._format.error(step.error)[1]).encode()])
-        body = json.dumps(self._format.whole()).encode()
+            return iter([self._wire.error(step.error)[1]])
+        body = self._wire.whole()
         return iter([body[: len(body) // 2] if step.breaks else body])
 
     def _stream(self) -> Iterator[bytes]:
-        step, format = self._step, self._format
-        yield from map(format.frame, format.opening())
-        yield from (format.frame(format.word(word)) for word in step.words[: step.after])
+        step, wire = self._step, self._wire
+        yield from wire.opening()
         if step.breaks == "flood":
             yield from repeat(b"x" * 2**20)
         elif step.breaks == "error" and step.error:
-            yield format.frame(format.error_event(step.error))
+            yield wire.error_event(step.error)
         elif not step.breaks:
-            yield from map(format.frame, format.closing())
+            yield from wire.closing()
 
     async def _wait(self, seconds: float, limit: float) -> None:
         wait = max(min(seconds, limit), 0.0)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import cast
 
 from ..core.clock import Clock
-from ..providers.routes import route_of
+from ..providers.dialect import Dialect
+from ..providers.routes import PROVIDERS, route_of
 from .clock import FakeClock
-from .formats import FORMATS
-from .formats.base import Format
+from .faults import overloaded
 from .playback import Playback
 from .step import Received, Step
+from .wire import Wire
 
 Answer = Step | str
 Responder = Callable[[Received], Answer]
@@ -30,6 +33,7 @@ class Script:
         self.requests: list[Received] = []
         self._steps: deque[Answer | Responder] = deque()
         self._otherwise: Answer | Responder | None = None
+        self._down: dict[str, Answer | Responder] = {}
         self._playbacks: list[Playback] = []
         self._unanswered: list[str] = []
         self._lock = threading.RLock()
@@ -42,6 +46,13 @@ class Script:
     def always(self, step: Answer | Responder) -> None:
         """Answer this way whenever the script has no step left."""
         self._otherwise = _checked(step)
+
+    def down(self, provider: str, fault: Answer | Responder | None = None) -> None:
+        """Fail every request to a provider or a host, as overloaded or with `fault`. They use up no step."""
+        self._down[_place(provider)] = _checked(fault or overloaded())
+
+    def up(self, provider: str) -> None:
+        self._down.pop(_place(provider), None)
 
     @property
     def open_replies(self) -> int:
@@ -70,22 +81,37 @@ class Script:
             body = json.loads(content)
         fields = body if isinstance(body, dict) else {}
         model, stream = route.model or fields.get("model"), route.stream or fields.get("stream") is True
-        request = Received(method, url, body, model, stream, self.clock.now(), key, headers, content)
+        dialect, target = cast(Dialect, route.dialect), route.target
+        api = dialect.api
+        provider = target.provider or (api.provider if api else "")
+        request = Received(
+            method, url, body, model, stream, self.clock.now(), key, headers, content, provider, api and api.name
+        )
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
-            given = self._steps.popleft() if self._steps else self._otherwise
+            given = self._down.get(target.host, self._down.get(provider))
+            if given is None:
+                given = self._steps.popleft() if self._steps else self._otherwise
             if given is None:
                 self._unanswered.append(f"the script has no step left for request {number}, {method} {route.path}")
                 raise ScriptExhausted(self._unanswered[-1])
             step = given(request) if callable(given) else given
-        format = FORMATS.get(type(route.dialect), Format)(
-            Step(step) if isinstance(step, str) else step, request, number
-        )
-        playback = Playback(format, self.clock, blocking)
+        wire = Wire(Step(step) if isinstance(step, str) else step, request, dialect, number)
+        playback = Playback(wire, self.clock, blocking)
         await playback.head(limit)
         self._playbacks.append(playback)
         return playback
+
+
+def _place(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f'name a provider or a host, such as "openai"; not {type(name).__name__}')
+    name = name.lower()
+    known = name if name in PROVIDERS else next((each for each in PROVIDERS if each.endswith(f".{name}")), None)
+    if not (known or re.fullmatch(r"localhost|[\w-]+(\.[\w-]+)+", name)):
+        raise ValueError(f"{name!r} is neither a host's name nor one of {', '.join(PROVIDERS)}")
+    return known or name
 
 
 def _checked(step: Answer | Responder) -> Answer | Responder:

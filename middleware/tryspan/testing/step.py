@@ -56,6 +56,10 @@ class Received:
     key: str | None = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     content: bytes = field(repr=False)
+    provider: str = ""
+    """As spans name it. For a host that tryspan does not know, the one whose API the request is in."""
+    api: str | None = None
+    """`chat`, `responses`, `anthropic` or `gemini`; None for any other endpoint."""
 
     def __getitem__(self, name: str) -> Any:
         return (self.body or {})[name]

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from importlib import import_module
-from struct import error as StructError
+from struct import error as StructError, pack
+from zlib import crc32
 
 from ...core.errors import Fault
-from ...core.json_values import as_dict, as_text, loads
-from ...core.values import Category, Failure
+from ...core.json_values import as_dict, as_text, dumps, loads
+from ...core.values import Category, Failure, Json
 from ...streams.sse import Frame, Framing
 
 _LENGTH_BYTES = 4
 _SHORTEST_FRAME = 16
+_STRING = 7
+_HEADERS = b"".join(
+    pack(">B", len(name)) + name + pack(">BH", _STRING, len(value)) + value
+    for name, value in {b":event-type": b"chunk", b":message-type": b"event"}.items()
+)
 
 
 class EventStreamFraming(Framing):
     is_sse = False
+
+    @staticmethod
+    def encode(data: Json | None) -> bytes:
+        """The lengths and their checksum, the headers, the payload, and the checksum of it all."""
+        payload = dumps({"bytes": b64encode(dumps(data)).decode()})
+        lengths = pack(">II", _SHORTEST_FRAME + len(_HEADERS) + len(payload), len(_HEADERS))
+        frame = lengths + pack(">I", crc32(lengths)) + _HEADERS + payload
+        return frame + pack(">I", crc32(frame))
 
     def split(self, chunk: bytes) -> list[bytes]:
         pending, blocks = self.pending, []

@@ -18,13 +18,14 @@ from ...core.json_values import (
     loads,
     nested,
 )
+from ...core.prompt import Prompt
 from ...core.values import Category, Json, State, Usage
 from ...streams.events import END_MARK, OUTPUT, PROGRESS, Event, Kind, ToolPiece
 from ...streams.sse import Frame, Framing
 from ..dialect import Dialect, started, unreadable, usage_events
-from ..messages import Prompt
+from .answers import MessagesWriter
 from .eventstream import EventStreamFraming
-from .prompts import prompt_of
+from .requests import MESSAGES, MessagesReader
 
 _TEXT = Kind.TEXT  # looked up once: this is the hottest line of a stream
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -44,6 +45,7 @@ class _NamedFraming(Framing):
 
 class Messages(Dialect):
     operation = "chat"
+    api, writer = MESSAGES, MessagesWriter
     text_head = b"event: content_block_delta\ndata: "
     guarded = expects_output = True
     framing: type[Framing] = _NamedFraming
@@ -91,8 +93,8 @@ class Messages(Dialect):
                 for each in (block, *as_dicts(block.get("content"))):  # a tool's result has blocks of its own
                     yield dig(each, "source.file_id") or each.get("file_id")
 
-    def prompt_parts(self, body: Json) -> Prompt:
-        return prompt_of(body)
+    def prompt(self, body: Json) -> Prompt:
+        return MessagesReader.prompt_of(body)
 
     def whole_events(self, data: Json) -> list[Event]:
         if type(data.get("content")) is not list:

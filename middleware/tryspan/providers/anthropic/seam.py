@@ -14,6 +14,7 @@ from ..helpers import guard_helpers
 from ..sdk_loop import exchange_of, has_attempts_left
 from ..seam import Hook
 from ..stainless import StainlessSeam, exchange_for
+from .requests import MESSAGES
 from .resumes import heed_a_close
 
 NAMES = "_attempt_request", "_build_middleware_chain", "_should_retry_exception", "_tracer", "open_telemetry"
@@ -22,6 +23,7 @@ _CLOUDS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
 
 class AnthropicSeam(StainlessSeam):
     package = "anthropic"
+    apis, version = (MESSAGES,), "/v1"
     clients = anthropic.AsyncAnthropic, anthropic.Anthropic
 
     def check(self, client: Any) -> None:

@@ -11,13 +11,16 @@ from ...core.errors import Error
 from ...http.origins import is_shipped, runs_as_shipped
 from ...http.responses import BodyStream
 from ...middlewares.stream_guard import GuardedBody
+from ..neutral.streams import RewrittenBody
 from .replies import Build, build
 
 
 def _has_parsed_events(source: BodyStream) -> bool:
     """Not if a middleware has put a body of its own around the guard's."""
     guarded = source.body.inner if type(source.body) is LiveBody else None
-    return type(guarded) is GuardedBody and bool(guarded.dialect.operation) and guarded.dialect.framing.is_sse
+    if not isinstance(guarded, GuardedBody | RewrittenBody):
+        return False
+    return bool(guarded.dialect.operation) and guarded.dialect.framing.is_sse
 
 
 def quicken_segments(reply: Any, source: BodyStream, blocking: bool) -> None:

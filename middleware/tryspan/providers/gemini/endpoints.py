@@ -12,7 +12,8 @@ ENDPOINTS = [
     Endpoint(r"/interactions$", Interaction(), harmless=leaves_nothing),
     Endpoint(r"/interactions/[^/]+$", ResumedInteraction(), method="GET", query="stream=true"),
     Endpoint(r"/decisions$", Interaction(), harmless=True),
-    Endpoint(r":(\w+Tokens|predict|rawPredict|fetchPredictOperation|validate\w+)$", harmless=True),
+    Endpoint(r":(\w+Tokens|predict|fetchPredictOperation|validate\w+)$", harmless=True),
+    Endpoint(r"^(?!.*/publishers/anthropic/).*:rawPredict$", harmless=True),  # that publisher has a table of its own
     Endpoint(r"/auth_tokens$", harmless=True),  # they soon expire
     Endpoint(r"[:/]cancel$", harmless=True),
 ]

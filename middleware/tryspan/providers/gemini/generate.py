@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, nested
+from ...core.prompt import Prompt
 from ...core.values import Category, Failure, Json, Outcome, State, Usage
 from ...streams.events import Event, Kind, Reason, ToolPiece
 from ...streams.sse import Frame, Framing
 from ..dialect import Dialect, started, unreadable, usage_events
-from ..messages import Prompt
+from ..neutral.api import SIGNATURE, Api
 from ..vectors import flaws_of
-from .prompts import prompt_of
+from .answers import GenerateContentWriter
+from .requests import GENERATE_CONTENT, GenerateContentReader
 
 _REMOTE_TOOLS = ("mcpServers", "mcp_servers", "codeExecution", "code_execution")
 _NOT_OUTPUT = {"text", "thought", "thoughtSignature"}
@@ -30,6 +32,8 @@ class GenerateContent(Dialect):
     operation = "generate_content"
     guarded = expects_output = True
     framing = _PlainFraming
+    api: ClassVar[Api | None] = GENERATE_CONTENT
+    writer: ClassVar[type[GenerateContentWriter] | None] = GenerateContentWriter
     reasons: ClassVar = {
         **dict.fromkeys(("max_tokens", "continuation", "unexpected_tool_call"), State.TRUNCATED),
         **dict.fromkeys(("language", "model_armor", "escalation", "pup_limited_disabled"), State.REFUSED),
@@ -66,8 +70,8 @@ class GenerateContent(Dialect):
     def choices(self, body: Json) -> int:
         return max(as_index(dig(body, "generationConfig.candidateCount")), 1)
 
-    def prompt_parts(self, body: Json) -> Prompt:
-        return prompt_of(body)
+    def prompt(self, body: Json) -> Prompt:
+        return GenerateContentReader.prompt_of(body)
 
     def request_id_in_body(self, outcome: Outcome, failure: Failure | None) -> str | None:
         return outcome.response_id
@@ -92,7 +96,7 @@ class GenerateContent(Dialect):
                 if text := as_text(part.get("text")):
                     events.append((Kind.REASONING if part.get("thought") else Kind.TEXT, text, index))
                 elif call := as_dict(part.get("functionCall")):
-                    events.append((Kind.TOOL, _tool_piece(call), index))
+                    events.append((Kind.TOOL, _tool_piece(call, as_text(part.get("thoughtSignature"))), index))
                 elif any(part[name] for name in part.keys() - _NOT_OUTPUT):
                     events.append((Kind.OUTPUT, None, index))
             if candidate.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
@@ -117,6 +121,7 @@ class GenerateContent(Dialect):
 
 class EmbedContent(GenerateContent):
     operation = "embeddings"
+    api = None
     guarded = expects_output = False
 
     def whole_events(self, data: Json) -> list[Event]:
@@ -128,10 +133,11 @@ class EmbedContent(GenerateContent):
         return flaws_of(vectors, len(as_dicts(body.get("requests"))))
 
 
-def _tool_piece(call: Json) -> ToolPiece:
+def _tool_piece(call: Json, signature: str) -> ToolPiece:
     """A call comes whole, unless Vertex was asked to stream arguments: those are kept as its lines of `partialArgs`."""
     call_id, name = as_text(call.get("id")), as_text(call.get("name"))
     if (name or call.get("args")) and not (call.get("willContinue") or call.get("partialArgs")):
-        return ToolPiece(object(), call_id, name, as_arguments(call.get("args")))
+        extra = {SIGNATURE: signature} if signature else None
+        return ToolPiece(object(), call_id, name, as_arguments(call.get("args")), extra=extra)
     lines = "".join(json.dumps(each) + "\n" for each in as_dicts(call.get("partialArgs")))
     return ToolPiece(object() if name else None, call_id, name, lines, is_json=False)

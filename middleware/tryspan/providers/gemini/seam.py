@@ -17,13 +17,14 @@ from ...core.errors import Error, mix
 from ...core.json_values import as_index, dig
 from ...core.operations import CURRENT, Operation
 from ...core.records import remember
-from ...core.values import Category
+from ...core.values import Category, Json
 from ...http.exchange import EXCHANGE, Exchange
 from ...http.proxy import Guard, HttpProxy, guard_of
 from ..copies import patches_on, warn_of_lost
 from ..fast.streams import quicken_segments
 from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, subclassed
 from .fast import use_fast_helpers
+from .requests import GENERATE_CONTENT, model_path
 
 _CLIENT = ("_api_client", "_get_api_client")
 _API_CLIENT = (
@@ -44,6 +45,7 @@ _USUAL_ATTEMPTS = 3
 
 class GeminiSeam(Seam):
     package = "google.genai"
+    apis = (GENERATE_CONTENT,)
 
     def check(self, client: Any) -> None:
         if not isinstance(client, genai.Client):
@@ -98,14 +100,14 @@ class GeminiSeam(Seam):
     def kind_of(self, client: Any) -> str:
         return f"a client of {_provider(client._api_client)}"  # the two backends spell some fields differently
 
-    def resend(self, client: Any, call: Call, model: str | None) -> Any:
+    def resend(self, client: Any, call: Call, model: str, edit: Callable[[Json], Json]) -> Any:
         first, http_request, http_options = call.request.native.source
         api, http_options = (first, http_options) if client is None else (client._api_client, None)
-        folder = "" if "/" in str(model) else "publishers/google/models/" if api.vertexai else "models/"
-        path = f"{folder}{model}:{http_request.url.rpartition(':')[2]}"
-        return (api.request if call.blocking else api.async_request)(
-            "post", path, dict(call.request.body or {}), http_options
-        )
+        path = f"{model_path(model, _provider(api))}:{http_request.url.rpartition(':')[2]}"
+        return _post(api, call, path, edit(dict(call.request.body or {})), http_options)
+
+    def post(self, client: Any, call: Call, path: str, body: Json) -> Any:
+        return _post(client._api_client, call, path.removeprefix("/"), body, None)
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         def adopt(api: Any) -> bool:
@@ -154,6 +156,10 @@ def sdk_httpx() -> Any:
 
 def _provider(api: Any) -> str:
     return "gcp.vertex_ai" if api.vertexai else "gcp.gemini"
+
+
+def _post(api: Any, call: Call, path: str, body: Json, http_options: Any) -> Any:
+    return (api.request if call.blocking else api.async_request)("post", path, body, http_options)
 
 
 def _attach(api: Any, guard: Guard) -> None:

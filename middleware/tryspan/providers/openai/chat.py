@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_text, dig, is_filled
+from ...core.prompt import Prompt
 from ...core.values import Category, Json, State, ToolCall, Usage
 from ...streams.events import Event, Kind, Reason, ToolPiece
 from ..dialect import Dialect, failed, started, unreadable, usage_events
 from ..failures import failure_of
-from ..messages import Prompt
+from ..neutral.api import Api
 from ..vectors import flaws_of
+from .chat_answers import ChatWriter, CompletionsWriter
+from .chat_requests import CHAT, ChatReader
 from .items import offers_remote_tool
-from .prompts import chat_prompt
 
 _TEXT, _TOOL = Kind.TEXT, Kind.TOOL  # looked up once: these are the hottest lines of a stream
 _OTHER_OUTPUT = {"audio", "images", "reasoning_details", "executed_tools"}
@@ -27,6 +29,8 @@ _USUAL_FIELDS = frozenset(
 class Chat(Dialect):
     operation = "chat"
     guarded = True
+    api: ClassVar[Api | None] = CHAT
+    writer: ClassVar[type[ChatWriter]] = ChatWriter
     expects_output = ends_with_usage = True
     # Routers pass on the words of the APIs behind them.
     reasons: ClassVar = dict.fromkeys(("server_timeout", "unexpected_tool_call"), State.TRUNCATED) | {
@@ -65,8 +69,8 @@ class Chat(Dialect):
         options = as_dict(body.get("stream_options"))
         return None if "include_usage" in options else {"stream_options": {**options, "include_usage": True}}
 
-    def prompt_parts(self, body: Json) -> Prompt:
-        return chat_prompt(body)
+    def prompt(self, body: Json) -> Prompt:
+        return ChatReader.prompt_of(body)
 
     def wants_reasoning_back(self, provider: str) -> bool:
         return provider == "deepseek"  # others refuse the field
@@ -199,6 +203,7 @@ def _add_tool_calls(events: list[Event], calls: Any, legacy: Any, index: int, wh
 
 class Completions(Chat):
     operation = "text_completion"
+    api, writer = None, CompletionsWriter
 
     def choices(self, body: Json) -> int:
         return super().choices(body) * (_count_of(body.get("prompt")) or 1)
@@ -206,6 +211,7 @@ class Completions(Chat):
 
 class Embeddings(Chat):
     operation = "embeddings"
+    api = None
     guarded = expects_output = False
     parameters: ClassVar = {
         "dimensions": ("gen_ai.embeddings.dimension.count", int),

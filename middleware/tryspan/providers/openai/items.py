@@ -23,7 +23,7 @@ def call_in(item: Json) -> ToolCall | None:
         return None
     fields = {name: value for name, value in item.items() if name not in _NOT_ARGUMENTS and value is not None}
     arguments = as_arguments(item.get("arguments", fields))
-    return ToolCall(call_id or as_text(item.get("id")), kind.removesuffix("_call"), arguments)
+    return ToolCall(call_id or as_text(item.get("id")), kind.removesuffix("_call"), arguments, is_function=False)
 
 
 def tools_of(holder: Json) -> Iterator[Json]:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from ...core.json_values import as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
+from ...core.prompt import Prompt
 from ...core.values import Category, Failure, Json, State, Usage
 from ...streams.events import END_MARK, OUTPUT, PROGRESS, Event, Kind, Reason, ToolPiece
 from ..dialect import Dialect, failed, started, unreadable, usage_events
 from ..failures import failure_of
-from ..messages import Prompt
 from .items import call_in, offers_remote_tool, tools_of
-from .prompts import responses_prompt
+from .responses_answers import ResponsesWriter
+from .responses_requests import RESPONSES, ResponsesReader
 
 _DELTAS = {
     "response.output_text.delta": Kind.TEXT,
@@ -28,6 +29,7 @@ _STOP = Reason("stop", State.COMPLETED, word_with_tools="tool_calls")
 
 class Responses(Dialect):
     operation = "chat"
+    api, writer = RESPONSES, ResponsesWriter
     text_head = b"event: response.output_text.delta\ndata: "
     guarded = expects_output = True
     reasons: ClassVar = {"cancelled": Category.UNKNOWN}  # someone meant it to stop, so it is not tried again
@@ -73,8 +75,8 @@ class Responses(Dialect):
     def stores_reply(self, body: Json) -> bool:
         return body.get("store") is not False
 
-    def prompt_parts(self, body: Json) -> Prompt:
-        return responses_prompt(body)
+    def prompt(self, body: Json) -> Prompt:
+        return ResponsesReader.prompt_of(body)
 
     def shows_failure(self, data: Any) -> bool:
         return type(data) is dict and data.get("type") in ("error", *_ENDS) and not data.get("error")
@@ -169,9 +171,12 @@ def _item_events(item: Json, slot: int) -> list[Event]:
     if kind != "message":
         if not (call := call_in(item)):
             return [OUTPUT]
-        return [(Kind.TOOL, ToolPiece(slot, call.id, call.name, call.arguments, True, kind != "custom_tool_call"), 0)]
+        piece = ToolPiece(slot, call.id, call.name, call.arguments, True, kind != "custom_tool_call")
+        return [(Kind.TOOL, piece._replace(is_function=call.is_function), 0)]
     return [
-        (Kind.TEXT, as_text(part.get("text")), 0) if part["type"] == "output_text" else (Kind.REFUSAL, "", 0)
+        (Kind.TEXT, as_text(part.get("text")), 0)
+        if part["type"] == "output_text"
+        else (Kind.REFUSAL, as_text(part.get("refusal")), 0)
         for part in as_dicts(item.get("content"))
         if part.get("type") in ("output_text", "refusal")
     ]

@@ -17,7 +17,9 @@ from ..helpers import guard_helpers
 from ..seam import Hook, Patch, hooked, is_hooked, members_for, patches_of
 from ..stainless import StainlessSeam
 from . import retries
+from .chat_requests import CHAT
 from .fast_walk import RESOURCE_HOOKS, use_fast_walk
+from .responses_requests import RESPONSES
 
 _OPENLLMETRY = "opentelemetry.instrumentation.openai."
 _AZURE_HAS_NO_KEY = "<missing API key>"
@@ -25,6 +27,7 @@ _AZURE_HAS_NO_KEY = "<missing API key>"
 
 class OpenAISeam(StainlessSeam):
     package = "openai"
+    apis = CHAT, RESPONSES
     resources = "openai.resources.chat.completions.completions", "openai.resources.responses.responses"
     clients = openai.AsyncOpenAI, openai.OpenAI
 

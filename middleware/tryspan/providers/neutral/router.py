@@ -1,0 +1,70 @@
+"""What the routers of `wrap` and of `Client` share: when a call is translated, and how."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple, cast
+
+from ...core.call import Call
+from ...core.errors import Skipped
+from ...core.values import Json
+from ...middlewares.fallbacks import Fallback, Router
+from ..dialect import Dialect
+from .answers import translated_reply
+from .api import Api
+from .conversation import Conversation
+
+
+class Translation(NamedTuple):
+    """One call's request, in a target's API."""
+
+    call: Call
+    path: str
+    body: Json
+    conversation: Conversation
+
+    def sent_as(self, fresh: Call) -> Call:
+        """`fresh` is the call that the target's client has made of this."""
+        if not fresh.dialect.guarded:
+            raise Skipped("its client sends to a path whose answers tryspan cannot read")
+        return fresh.replace(
+            request=fresh.request.replace(dropped=tuple(sorted(self.conversation.hints))),
+            for_caller=partial(translated_reply, self.call, self.conversation.call_ids),
+        )
+
+
+class TranslatingRouter(Router):
+    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
+        """The API to translate to, or None to send the call as it is; and the provider."""
+        raise NotImplementedError
+
+    def first(self, call: Call) -> Call:
+        api, body = dialect_of(call).api, call.request.body
+        changes = api and body and api.without_translated(body, call.request.content)
+        return call.with_body(**changes) if changes else call
+
+    def translates(self, call: Call, fallback: Fallback) -> bool:
+        return self.api_of(call, fallback)[0] is not None
+
+    def check(self, call: Call, fallback: Fallback, *, thoroughly: bool = False) -> None:
+        api, provider = self.api_of(call, fallback)
+        if api is None:
+            return super().check(call, fallback)
+        if dialect_of(call).api is None:
+            raise Skipped("this kind of request is not translated")
+        if call.dialect.stores_reply(call.request.body or {}) and not fallback.assume_stateless:
+            raise Skipped("a later request may name this answer; pass store=False, or set assume_stateless=True")
+        if thoroughly:
+            translate(call, api, provider, "")
+        return None
+
+
+def dialect_of(call: Call) -> Dialect:
+    return cast(Dialect, call.dialect)
+
+
+def translate(call: Call, api: Api, provider: str, model: str) -> Translation:
+    """Raises `Skipped` if some meaning would be lost."""
+    conversation = Conversation(call.dialect.prompt(call.request.body or {}))
+    path, body = api.address(api.write(conversation, provider), model, call.stream, provider)
+    return Translation(call, path, body, conversation)
