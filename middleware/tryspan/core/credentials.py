@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _NAMES_A_SECRET = re.compile(r"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature|jwt", re.I)
@@ -46,10 +46,15 @@ class Credential:
         return re.compile(pattern.encode())
 
 
+@lru_cache(maxsize=256)
+def names_a_secret(name: str) -> bool:
+    return bool(_NAMES_A_SECRET.search(name))
+
+
 def without_keys(headers: Mapping[str, str], *, same_origin: bool) -> dict[str, str]:
     """The headers that another client may send. A gateway's own credentials go no further than that gateway."""
     kept = {name: value for name, value in headers.items() if name.lower() not in KEY_HEADERS}
-    return kept if same_origin else {name: value for name, value in kept.items() if not _NAMES_A_SECRET.search(name)}
+    return kept if same_origin else {name: value for name, value in kept.items() if not names_a_secret(name)}
 
 
 def pool_of(keys: Iterable[str], option: str = "keys") -> tuple[Credential, ...]:

@@ -16,7 +16,7 @@ import wrapt
 from ..core.call import Call
 from ..core.chain import Chain
 from ..core.clock import drive
-from ..core.credentials import without_keys
+from ..core.credentials import names_a_secret
 from ..core.errors import Error, error_for
 from ..core.operations import Operation
 from ..core.records import remember
@@ -196,12 +196,14 @@ async def _exchange(
 
 def _as_sent_to(url: Any, request: Any) -> Any:
     """For a fallback's reply or error to name. It keeps the headers by which the SDK knows what it asked for."""
-    if str(url) == str(request.url):
+    if url == request.url:
         return request
-    headers = without_keys(request.headers, same_origin=False)
-    headers.pop("host", None)
-    url = str(url.copy_with(query=None))
-    return httpx_of(request).Request("POST", url, headers=headers, stream=request.stream, extensions=request.extensions)
+    httpx = httpx_of(request)
+    headers = [
+        pair for pair in request.headers.raw if pair[0].lower() != b"host" and not names_a_secret(pair[0].decode())
+    ]
+    url = url if isinstance(url, httpx.URL) and not url.query else str(url).partition("?")[0]
+    return httpx.Request("POST", url, headers=headers, stream=request.stream, extensions=request.extensions)
 
 
 def error_for_sdk(seam: Sdk, request: Any, error: Error) -> Error:
