@@ -34,6 +34,7 @@ _NAMES = {
     ".streams.events": "Event Kind ToolPiece",
     ".telemetry.logs": "Logs",
     ".telemetry.metrics": "Metrics",
+    ".telemetry.tools": "tool",
     ".telemetry.tracing": "Tracing",
     ".wrapping": "with_options wrap",
 }
@@ -99,6 +100,7 @@ if TYPE_CHECKING:
     from .streams.events import Event as Event, Kind as Kind, ToolPiece as ToolPiece
     from .telemetry.logs import Logs as Logs
     from .telemetry.metrics import Metrics as Metrics
+    from .telemetry.tools import tool as tool
     from .telemetry.tracing import Tracing as Tracing
     from .wrapping import with_options as with_options, wrap as wrap
 else:

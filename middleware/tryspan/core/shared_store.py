@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from .clock import SYSTEM_CLOCK, Signal
+from .clock import SYSTEM_CLOCK, Clock, Signal
 from .listeners import log
 from .options import needs_extra
 from .request import BaseCall
@@ -53,6 +53,9 @@ class ChainStore(Store):
 
     def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
         self.shared.tell(call, scope, policy)
+
+    def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        return self.shared.peek(clock, scope, policy)
 
 
 @cache
@@ -98,7 +101,7 @@ class SharedStore(Store):
         if not self._submit(scope, policy):
             self.apply_here(call, scope, policy)
 
-    def _now(self, call: BaseCall | None = None) -> float:
+    def _now(self, clock: Clock | None = None) -> float:
         """The server's time, which is the only one that all machines agree on."""
         return time.time() + self._skew
 

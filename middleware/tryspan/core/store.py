@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
+from .clock import Clock
 from .request import BaseCall
 
 K = TypeVar("K")
@@ -80,7 +81,14 @@ class Store:
         with self.lock:
             table = self._tables.get(scope) or Table()
             put_bounded(self._tables, scope, table)
-            table.now = self._now(call)
+            table.now = self._now(call.clock)
+            return policy(table)
+
+    def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        """Run a `policy` that only reads, on what this process last knew of `scope`. It waits for no server."""
+        with self.lock:
+            table = self._tables.get(scope) or Table()
+            table.now = self._now(clock)
             return policy(table)
 
     def local(self, name: Hashable, make: Callable[[], T]) -> T:
@@ -90,8 +98,8 @@ class Store:
             put_bounded(self._locals, name, found)
             return found
 
-    def _now(self, call: BaseCall) -> float:
-        return call.clock.now()
+    def _now(self, clock: Clock) -> float:
+        return clock.now()
 
 
 _STORES: weakref.WeakSet[Store] = weakref.WeakSet()

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import context, trace
+from opentelemetry import trace
 
-from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.operations import CURRENT, new_id
-from ..core.spans import SCOPE, end_span, start_span
+from ..core.spans import SCOPE
+from ..telemetry.tools import ToolSpan
 from .entry import NOT_DONE, Entry
 from .errors import KeyConflict, OutcomeUnknown, ResultNotStored, StillRunning, StoreError
 from .steps import Steps
@@ -50,26 +50,13 @@ class Run:
         self._outcome = "not_run"
 
     async def traced(self, tracer: trace.Tracer | None) -> Any:
-        clock = takeover.current.clock or SYSTEM_CLOCK
-        attributes = {
-            **self._attributes,
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": self._tool.name,
-            "gen_ai.tool.type": "function",
-            "tryspan.ledger.key.id": digest(self._tool.key)[:16],
-        }
-        span = start_span(tracer, f"execute_tool {self._tool.name}", attributes, clock.time_ns())
-        token = None if span is trace.INVALID_SPAN else context.attach(trace.set_span_in_context(span))
-        error_type = None
-        try:
-            return await self._tidily()
-        except Exception as error:
-            error_type = type(error).__qualname__
-            raise
-        finally:
-            if token:
-                context.detach(token)
-            end_span(span, {"tryspan.ledger.outcome": self._outcome}, error_type, clock.time_ns())
+        span = ToolSpan(self._tool.name, tracer=tracer)
+        span.attributes |= {**self._attributes, "tryspan.ledger.key.id": digest(self._tool.key)[:16]}
+        with span:
+            try:
+                return await self._tidily()
+            finally:
+                span.attributes["tryspan.ledger.outcome"] = self._outcome
 
     async def _tidily(self) -> Any:
         steps, cause = self._steps, None
