@@ -23,6 +23,7 @@ class _View:
     request_id = _attribute("tryspan.request.id")
     operation_id = _attribute("tryspan.operation.id")
     fallback = _attribute("tryspan.fallback")
+    queued = _attribute("tryspan.queue.wait")
 
     @property
     def name(self) -> str:
@@ -64,6 +65,7 @@ class CallSpan(_View):
     provider = _attribute("gen_ai.provider.name")
     model = _attribute("gen_ai.request.model")
     stop_reason = _attribute("tryspan.stop_reason")
+    cost = _attribute("gen_ai.usage.cost")
     skipped = _attribute("tryspan.fallback.skipped")
     prompt_version = _attribute("tryspan.prompt.version")
     input_tokens = _attribute("gen_ai.usage.input_tokens")

@@ -11,14 +11,17 @@ _NAMES = {
     ".core.chain": "Chain",
     ".core.clock": "Clock drive",
     ".core.credentials": "Credential",
-    ".core.errors": """ConfigError Error Fault PermanentError RetryExhaustedError StreamError StreamLimitError
-        TransientError""",
+    ".core.errors": """ConfigError Error Fault PermanentError RetryExhaustedError SpendLimitError StreamError
+        StreamLimitError TransientError""",
     ".core.journal": "Attempt Journal Listener",
     ".core.layer": "Middleware Next",
     ".core.operations": "Operation operation",
     ".core.records": "record",
     ".core.request": "Request Target",
+    ".core.spend.limit": "SpendLimit",
+    ".core.spend.prices": "Price",
     ".core.values": "Advice AttemptRecord CallRecord Category Failure Outcome State StopReason ToolCall Usage",
+    ".health": "status",
     ".instrumenting": "instrument uninstrument",
     ".ledger": "KeyConflict Ledger OutcomeUnknown StoreError",
     ".middlewares.breaker": "Breaker",
@@ -59,6 +62,7 @@ if TYPE_CHECKING:
         Fault as Fault,
         PermanentError as PermanentError,
         RetryExhaustedError as RetryExhaustedError,
+        SpendLimitError as SpendLimitError,
         StreamError as StreamError,
         StreamLimitError as StreamLimitError,
         TransientError as TransientError,
@@ -68,6 +72,8 @@ if TYPE_CHECKING:
     from .core.operations import Operation as Operation, operation as operation
     from .core.records import record as record
     from .core.request import Request as Request, Target as Target
+    from .core.spend.limit import SpendLimit as SpendLimit
+    from .core.spend.prices import Price as Price
     from .core.values import (
         Advice as Advice,
         AttemptRecord as AttemptRecord,
@@ -80,6 +86,7 @@ if TYPE_CHECKING:
         ToolCall as ToolCall,
         Usage as Usage,
     )
+    from .health import status as status
     from .instrumenting import instrument as instrument, uninstrument as uninstrument
     from .ledger import (
         KeyConflict as KeyConflict,

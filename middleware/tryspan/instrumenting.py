@@ -25,7 +25,7 @@ def instrument(**options: Any) -> None:
 
     if for_one := sorted(options.keys() & {"keys", "fallbacks"}):
         raise TypeError(f"{for_one[0]} belong to one client; give them to tryspan.wrap")
-    chain, retired = usual_chain(all_options(options), None, False, None), threading.Event()
+    chain, retired = usual_chain(all_options(options), None, False), threading.Event()
     with _lock:
         uninstrument()
         _undo.append(retired.set)

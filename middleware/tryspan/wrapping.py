@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .core.call import Reply
@@ -12,13 +13,16 @@ from .core.credentials import Credential
 from .core.journal import Listener
 from .core.layer import Middleware
 from .core.options import check_type
-from .core.store import Store
+from .core.spend.limit import SpendLimit
+from .core.spend.prices import Price
 from .core.values import Category
+from .health import Place, health_of
 from .middlewares.breaker import Breaker
 from .middlewares.classify import Classify
 from .middlewares.fallbacks import Fallback, Fallbacks
 from .middlewares.hedge import Hedge
 from .middlewares.keys import Keys
+from .middlewares.keys.source import KeyFunction
 from .middlewares.pace import Pace
 from .middlewares.retry import Retry
 from .middlewares.stream_guard import StreamGuard
@@ -48,7 +52,7 @@ _TYPES = {
 def wrap(
     client: C,
     *,
-    keys: Iterable[str] | None = None,
+    keys: Iterable[str] | KeyFunction | None = None,
     retry: Retry | Middleware | None = None,
     stream: StreamGuard | None = None,
     pace: Pace | None = _PACE,
@@ -56,6 +60,9 @@ def wrap(
     fallbacks: Iterable[Fallback] | None = None,
     hedge: Hedge | None = None,
     state: str | None = None,
+    spend_limit: SpendLimit | Iterable[SpendLimit] | None = None,
+    prices: Mapping[str, Price] | None = None,
+    cost_by: str | None = None,
     middleware: Iterable[Middleware] | None = None,
     attempt_middleware: Iterable[Middleware] | None = None,
     classify: Callable[[Reply], Category | None] | None = None,
@@ -100,8 +107,15 @@ def all_options(changes: Mapping[str, Any], before: Mapping[str, Any] = DEFAULTS
     return {**before, **changes, **copies}
 
 
-def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blocking: bool, store: Store | None) -> Chain:
-    """`store` is that of an earlier chain, to go on from."""
+def usual_chain(
+    options: Mapping[str, Any],
+    fallbacks: Fallbacks | None,
+    blocking: bool,
+    earlier: Chain | None = None,
+    changed: Container[str] = (),
+    places: Sequence[Place] = (),
+) -> Chain:
+    """It goes on from what the `earlier` chain has learned, where the options for that have not `changed`."""
     from .http.transport import send
 
     retry = options["retry"]
@@ -109,6 +123,10 @@ def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blockin
         raise TypeError(f"retry must be a Retry, or a middleware that takes (call, next), not {type(retry).__name__}")
     if options["hedge"] and blocking:
         raise TypeError("hedge needs an async client: a sync one cannot have two requests under way")
+    store = earlier.store if earlier and earlier.store.url == options["state"] else None
+    known = (
+        [each for each in earlier.middlewares if isinstance(each, Keys)] if earlier and "keys" not in changed else ()
+    )
     if store is None and options["state"] is not None:
         from .core.shared_store import ChainStore
 
@@ -118,12 +136,12 @@ def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blockin
         Retry() if retry is None else retry,
         options["hedge"],
         options["breaker"],
-        Keys(options["keys"]),
+        known[0] if known else Keys(options["keys"]),
         options["pace"],
     ]
     middlewares = [
         Tracing(tracer_provider=options["tracer_provider"], capture_content=options["capture_content"]),
-        Metrics(meter_provider=options["meter_provider"]),
+        metrics := Metrics(meter_provider=options["meter_provider"], cost_by=options["cost_by"]),
         Logs(),
         *(options["middleware"] or ()),
         *(each for each in policies if each is not None),
@@ -131,8 +149,11 @@ def usual_chain(options: Mapping[str, Any], fallbacks: Fallbacks | None, blockin
         options["stream"] or StreamGuard(),
         Classify(),
     ]
-    listeners, classify = options["listeners"] or (), options["classify"]
-    return Chain(middlewares, send, listeners=listeners, classify=classify, clock=options["clock"], store=store)
+    passed = {name: options[name] for name in ("classify", "clock", "prices", "spend_limit")}
+    chain = Chain(middlewares, send, listeners=options["listeners"] or (), store=store, **passed)
+    chain.health = partial(health_of, chain, places)
+    metrics.watch(chain)
+    return chain
 
 
 def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None) -> C:
@@ -145,8 +166,9 @@ def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None
     seam.check(client)
     router = SdkRouter(client, options)
     fallbacks = Fallbacks(options["fallbacks"] or (), router)
-    store = earlier.chain.store if earlier and earlier.options["state"] == options["state"] else None
-    chain = usual_chain(options, fallbacks if fallbacks.fallbacks else None, seam.kind_of(client) == "sync", store)
+    places = [_place_of(client, 0, None), *(_place_of(client, *each) for each in enumerate(fallbacks.fallbacks, 1))]
+    blocking, layer = seam.kind_of(client) == "sync", fallbacks if fallbacks.fallbacks else None
+    chain = usual_chain(options, layer, blocking, earlier.chain if earlier else None, changes, places)
 
     def guard_for(each: Any, pooled: bool) -> Guard:
         seam = seam_of(each)
@@ -159,7 +181,22 @@ def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None
     for fallback in fallbacks.fallbacks:
         router.add(fallback, guard_for)
     guard = guard_for(client, changes.get("keys") is not None)
+    if changes.get("keys") is not None:
+        guard = guard.replace(pooled_as=(getattr(client, "api_key", None),))
     if earlier:  # a copy that has left the pool, with another key or URL, must not find its way back in
-        guard = earlier.replace(chain=chain, options=options, home=guard.home if "keys" in changes else earlier.home)
+        pool = guard if "keys" in changes else earlier
+        guard = earlier.replace(chain=chain, options=options, home=pool.home, pooled_as=pool.pooled_as)
     wrapped: C = seam.guarded(client, guard)
     return wrapped
+
+
+def _place_of(first: Any, index: int, fallback: Fallback | None) -> Place:
+    from .providers.seam import seam_of
+
+    other = fallback and fallback.client
+    seam = seam_of(client := first if other is None else other)
+    seam.check(client)
+    provider, base_url, key = seam.describe(client)
+    keys = (fallback and fallback.pool) or (None if other is None else ())
+    target = seam.route_of("GET", base_url, provider).target.replace(index=index, keys=keys)
+    return Place(target, fallback.model if fallback else None, Credential(key) if key else None)

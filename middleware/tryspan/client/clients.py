@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 from ..core.call import Call, Reply
+from ..core.chain import Chain
 from ..core.clock import drive
 from ..core.errors import error_for
 from ..core.journal import Journal
 from ..core.operations import CURRENT, Operation
 from ..core.records import remember
-from ..core.store import Store
 from ..middlewares.fallbacks import Fallback, Fallbacks
 from ..wrapping import DEFAULTS, all_options, usual_chain
 from . import config
@@ -49,7 +49,7 @@ class _Client:
         self._http = http_client or new_http_client(self._blocking)
         self._configure({**options, "fallbacks": fallbacks}, DEFAULTS, None)
 
-    def _configure(self, changes: Mapping[str, Any], before: Mapping[str, Any], store: Store | None) -> None:
+    def _configure(self, changes: Mapping[str, Any], before: Mapping[str, Any], earlier: Chain | None) -> None:
         if "keys" in changes:
             raise TypeError("a Client takes its keys as api_keys")
         self._options = all_options(changes, before)
@@ -57,8 +57,14 @@ class _Client:
         fallbacks = Fallbacks(self._options["fallbacks"] or (), router)
         others = [router.accept(each, type(self), self._options) for each in fallbacks.fallbacks]
         self._providers = [self._provider, *others]
-        store = store if self._options["state"] == before["state"] else None
-        self._chain = usual_chain(self._options, fallbacks, self._blocking, store)
+        pools = [(), *(each.pool for each in fallbacks.fallbacks)]
+        models = [None, *(each.model for each in fallbacks.fallbacks)]
+        places = [each.place(index, pools[index], models[index]) for index, each in enumerate(self._providers)]
+        self._chain = usual_chain(self._options, fallbacks, self._blocking, earlier, changes, places)
+
+    @property
+    def __tryspan_chain__(self) -> Chain:
+        return self._chain
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], provider: str | None = None, **options: Any) -> Self:
@@ -75,7 +81,7 @@ class _Client:
 
     def __tryspan_with_options__(self, changes: Mapping[str, Any]) -> Self:
         changed = copy(self)
-        changed._configure(changes, self._options, self._chain.store)
+        changed._configure(changes, self._options, self._chain)
         return changed
 
     def _call(self, messages: Messages, given: dict[str, Any], stream: bool) -> Call:
@@ -124,6 +130,7 @@ class _Client:
             record.model,
             record.attempts,
             reasoning,
+            record.cost,
         )
         return remember(response, journal)
 

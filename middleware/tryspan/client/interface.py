@@ -25,6 +25,7 @@ class ChatResponse:
     attempts: tuple[AttemptRecord, ...] = ()
     reasoning: str = field(default="", repr=False)
     """Only where the provider wants it sent back."""
+    cost: float | None = None
 
     @property
     def message(self) -> Json:

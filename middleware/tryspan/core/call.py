@@ -15,7 +15,7 @@ from .operations import Operation
 from .request import BaseCall
 from .retry_hooks import RetryHooks
 from .store import Store, Table
-from .traffic import Traffic
+from .traffic import Traffic, traffic_of
 from .values import KEY_FAULTS, TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ class Call(BaseCall):
 
     @property
     def traffic(self) -> Traffic:
-        return self.store.local((Traffic, self.target.origin, self.endpoint), Traffic)
+        return traffic_of(self, self.store)
 
     # Waiting
 

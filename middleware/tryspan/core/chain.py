@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from inspect import iscoroutinefunction
 from itertools import pairwise
 from math import inf
@@ -21,8 +21,11 @@ from .listeners import Callbacks
 from .operations import CURRENT, new_id
 from .records import remember
 from .request import BaseCall
+from .spend.limit import SpendLimit, limits_in
+from .spend.prices import Price, Prices
+from .spend.reserving import Hold
 from .store import Store
-from .values import FINISHED, KEY_FAULTS, Category, Failure, State, StopReason
+from .values import FINISHED, KEY_FAULTS, Advice, Category, Failure, Json, State, StopReason
 
 _MAY_HAVE_ACTED = Failure(
     Category.UNKNOWN,
@@ -42,13 +45,18 @@ class Chain:
         classify: Callable[[Reply], Category | None] | None = None,
         clock: Clock | None = None,
         store: Store | None = None,
+        prices: Mapping[str, Price] | None = None,
+        spend_limit: SpendLimit | Iterable[SpendLimit] | None = None,
     ) -> None:
+        self.health: Callable[[], list[Json]] = list
+        """What `tryspan.status` says of each target."""
+        self._prices, self._spend_limits = Prices(prices), limits_in(spend_limit)
         self.middlewares = tuple(middlewares)
         self.store = store or Store()
         self._layers = [each for each in self.middlewares if isinstance(each, Layer)]
         _check(self.middlewares, self._layers, classify)
         self._transport, self._classify = transport, classify
-        self._clock = clock or SYSTEM_CLOCK
+        self.clock = clock or SYSTEM_CLOCK
         listening = [each for each in self.middlewares if isinstance(each, Listener)]
         self._callbacks = Callbacks().adding([*listening, *listeners], Listener)
         self._time_limit = min((layer.time_limit() for layer in self._layers), default=inf)
@@ -83,13 +91,14 @@ class Chain:
 
     def _open(self, call: Call) -> Call:
         test, store = takeover.current, self.store
-        clock = test.clock or self._clock
+        clock = test.clock or self.clock
         if test.stores is not None:
             store = test.stores.get(store) or test.stores.setdefault(store, Store())
         operation = call.operation or CURRENT.get()
         seconds = min(self._time_limit, operation.time_left()) if operation else self._time_limit
         opening = call.replace(operation=None) if call.operation else call  # or the two would keep each other alive
-        journal = Journal(opening, clock, operation.id if operation else new_id(), self._callbacks)
+        attributes = operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}
+        journal = Journal(opening, clock, attributes, self._callbacks, self._prices)
         if operation:
             operation.enrol(journal)
         deadline = min(call.deadline, journal.started + seconds)
@@ -110,7 +119,15 @@ class Chain:
                 return instead
         if why_not := _reason_not_to_send(call):
             return call.held_back(why_not)
-        attempt = journal.begin(call)
+        limits = self._spend_limits + call.operation.spend_limits if call.operation else self._spend_limits
+        if limits and call.dialect.uses_a_model:
+            hold = Hold(call, self.store.url)
+            if refusal := await hold.take(limits):
+                return Reply(failure=refusal).advised(Advice(stop=refusal.stop_reason))
+            attempt = journal.begin(call)
+            attempt.on_end(hold.release)
+        else:
+            attempt = journal.begin(call)
         call.traffic.add(attempt)
         for tell in call.on_attempt:
             tell(attempt)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .journal import Journal
+from .spend.charges import total_of
 from .values import CallRecord, State, Usage
 
 
@@ -18,8 +19,11 @@ def joined_record(journals: Sequence[Journal]) -> CallRecord:
     totals = [sum(column) for column in zip(*counts, strict=True)]
     attempts = [attempt for each in records for attempt in each.attempts]
     calls = tuple([call for journal in journals for call in journal.outcome.tool_calls])
+    charge = total_of(journal.charge for journal in journals)
     return replace(
         last,
+        cost=charge.dollars,
+        cost_estimated=charge.is_estimated,
         text=None if last.text is None else text,
         partial_text=text if last.text is None else "",
         tool_calls=calls if last.state is State.COMPLETED else (),

@@ -38,6 +38,11 @@ class BaseDialect:
     def __repr__(self) -> str:
         return type(self).__name__
 
+    @property
+    def uses_a_model(self) -> bool:
+        """Its requests cost money."""
+        return bool(self.operation) or self.reads_replies
+
     # The request
 
     def has_side_effects(self, body: Json) -> bool:
@@ -121,6 +126,10 @@ class BaseDialect:
     def read_whole(self, content: bytes, body: Json | None = None) -> tuple[Outcome, Failure | None]:
         """The outcome of a 200 that is not streamed. `body` is the request's."""
         raise NotImplementedError
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json] | None:
+        """For genai-prices to read the details: its names for the provider and the API, and a reply with this usage."""
+        return None
 
     def watcher(self, headers: Mapping[str, str]) -> Watcher | None:
         """For a stream that has no one end, and so cannot be guarded."""

@@ -3,6 +3,7 @@
     Error
     ├── TransientError          another try might work, but none was allowed
     ├── PermanentError          another try would fail the same way
+    │   └── SpendLimitError     a spend limit kept the request from being sent
     ├── RetryExhaustedError     attempts, time or budget ran out; see `last_error`
     ├── StreamError             a stream broke; see `partial_text`
     │   └── StreamLimitError
@@ -76,6 +77,10 @@ class PermanentError(Error):
     pass
 
 
+class SpendLimitError(PermanentError):
+    pass
+
+
 class RetryExhaustedError(Error):
     last_error: Error
 
@@ -108,7 +113,9 @@ def error_for(failure: Failure, record: CallRecord) -> Error:
 
 def _last_error(failure: Failure, record: CallRecord) -> Error:
     kind: type[Error] = TransientError if failure.category in TRANSIENT else PermanentError
-    if failure.in_stream:
+    if failure.stop_reason is StopReason.SPEND_LIMIT:
+        kind = SpendLimitError
+    elif failure.in_stream:
         kind = StreamLimitError if failure.limit else StreamError
     error = kind(f"{failure.category}: {failure.message}" if failure.message else str(failure.category))
     error.record, error.failure = record, failure.replace(cause=None)  # a cause may not pickle

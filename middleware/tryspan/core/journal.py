@@ -10,6 +10,8 @@ from .body import Body
 from .clock import Clock
 from .listeners import Callbacks
 from .request import BaseCall
+from .spend.charges import Charge, charge_for, no_charge, total_of
+from .spend.prices import Prices
 from .values import FINISHED, RUNNING, AttemptRecord, CallRecord, Category, Failure, Outcome, State
 
 if TYPE_CHECKING:
@@ -47,6 +49,8 @@ class Attempt:
     ended: float | None = None
     wait: float | None = None
     """Seconds between this attempt and the next, once that is known."""
+
+    _charge: Charge | None = None
 
     body: Body | None = None
     error_content = b""
@@ -115,8 +119,19 @@ class Attempt:
             release(self)
 
     @property
+    def charge(self) -> Charge:
+        """While it runs, for what it has said so far."""
+        if self._charge:
+            return self._charge
+        has_ended = self.ended is not None
+        outcome = self.outcome if has_ended else self.progress()
+        charge = charge_for(self.call, self.status, outcome, self.failure, self.journal.prices)
+        self._charge = charge if has_ended else None
+        return charge
+
+    @property
     def record(self) -> AttemptRecord:
-        call = self.call
+        call, charge = self.call, self.charge
         return AttemptRecord(
             self.number,
             self.outcome.state,
@@ -128,6 +143,8 @@ class Attempt:
             (call.clock.now() if self.ended is None else self.ended) - self.started,
             self.wait,
             call.target.index,
+            charge.dollars,
+            charge.is_estimated,
         )
 
 
@@ -147,9 +164,15 @@ class Journal:
     """Why each of these fallbacks could not honour the call."""
     _queued_before = 0.0
     _record: CallRecord | None = None
+    _charge: Charge | None = None
 
-    def __init__(self, call: BaseCall, clock: Clock, operation_id: str, callbacks: Callbacks) -> None:
-        self.operation_id = operation_id
+    def __init__(
+        self, call: BaseCall, clock: Clock, attributes: Mapping[str, Any], callbacks: Callbacks, prices: Prices
+    ) -> None:
+        self.attributes = attributes
+        """Those of its operation, for spans, logs and metrics."""
+        self.operation_id: str = attributes["tryspan.operation.id"]
+        self.prices = prices
         self.clock = clock
         self.started = clock.now()
         self.opening = call
@@ -190,6 +213,7 @@ class Journal:
                 attempt.end(failure=failure)
         self.outcome, self.failure = _final(outcome or self.progress(), failure), failure
         self.cancelled = self.outcome.state is State.CANCELLED
+        self._charge = self.charge
         self._record = self.record
         self.callbacks.announce("call_ended", self)
         for interrupt in self.interrupts.copy():
@@ -223,6 +247,12 @@ class Journal:
         return [attempt.body for attempt in self.attempts if attempt.body]
 
     @property
+    def charge(self) -> Charge:
+        return self._charge or total_of(
+            [each.charge for each in self.attempts] or [no_charge(self.opening, self.prices)]
+        )
+
+    @property
     def record(self) -> CallRecord:
         if self._record:
             return self._record
@@ -236,7 +266,7 @@ class Journal:
         request_id = last.request_id if last else None
         if not request_id:
             request_id = next((each.request_id for each in reversed(self.attempts) if each.request_id), None)
-        finished = outcome.state in FINISHED
+        finished, charge = outcome.state in FINISHED, self.charge
         return CallRecord(
             self.operation_id,
             self.trace_id,
@@ -254,6 +284,8 @@ class Journal:
             tuple([attempt.record for attempt in self.attempts]),
             call.target.index,
             tuple([f"fallback {index}: {why}" for index, why in sorted(self.skipped.items())]) if self.skipped else (),
+            charge.dollars,
+            charge.is_estimated,
         )
 
 

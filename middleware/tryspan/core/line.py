@@ -51,6 +51,7 @@ class Line:
         place = _Place(started, next(self._numbers), partial(traffic.is_too_late, started, call.timeout))
         with self._lock:
             self.length += 1
+            traffic.waiting.add(waiter := object())
             heapq.heappush(self._heaps.setdefault((False, call.attempts_left), []), place)
         try:
             while True:
@@ -68,6 +69,7 @@ class Line:
             call.journal.queued += clock.now() - arrived
             with self._lock:
                 self.length -= 1
+                traffic.waiting.discard(waiter)
                 place.is_taken = False
                 self._choose_front(clock.now())
 

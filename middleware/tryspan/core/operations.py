@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar, Token
 from math import inf
 from types import TracebackType
@@ -16,6 +16,8 @@ from .clock import SYSTEM_CLOCK, Clock
 from .journal import Journal
 from .options import check_number, check_type
 from .spans import end_span, start_span
+from .spend.charges import total_of
+from .spend.limit import SpendLimit, limits_in
 from .values import CallRecord, Usage
 
 C = TypeVar("C")
@@ -37,6 +39,7 @@ class Operation:
         prompt_version: str | None = None,
         deadline: float | None = None,
         attributes: Mapping[str, Value] | None = None,
+        spend_limit: SpendLimit | Iterable[SpendLimit] | None = None,
         clock: Clock | None = None,
     ) -> None:
         check_type("id", id, str)
@@ -52,6 +55,7 @@ class Operation:
         self.id: str = id or (parent.id if parent else new_id())
         self.prompt_version: str | None = prompt_version or (parent.prompt_version if parent else None)
         self.attributes: dict[str, Value] = {**(parent.attributes if parent else {}), **(attributes or {})}
+        self.spend_limits: tuple[SpendLimit, ...] = (*(parent.spend_limits if parent else ()), *limits_in(spend_limit))
         self._clock: Clock = clock or takeover.current.clock or (parent._clock if parent else SYSTEM_CLOCK)
         seconds = min(inf if deadline is None else deadline, parent.time_left() if parent else inf)
         self._expires: float = self._clock.now() + seconds
@@ -73,6 +77,11 @@ class Operation:
         counts = [attempt.usage.counts for call in self.calls for attempt in call.attempts if attempt.usage]
         totals: list[Any] = [sum(column) for column in zip(*counts, strict=True)]
         return Usage(*totals)
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, failed attempts included. None if a model that was used has no known price."""
+        return total_of(journal.charge for journal in self._journals).dollars
 
     def time_left(self) -> float:
         return self._expires - self._clock.now()

@@ -21,6 +21,7 @@ from .store import TICK, Table
 from .values import OUTAGES, Advice, Category, Failure, StopReason
 
 T = TypeVar("T")
+BREAKER = "health"
 _USUAL_FAILURES = 5
 _FAILURES_BEFORE_SAVING = 60  # so that a program which makes few calls always has all its retries
 _LEAST_PROBE_GAP, _MOST_PROBE_GAP = 0.25, 30.0
@@ -213,3 +214,9 @@ def _under_way(call: Call, table: Table, since: float, until: float) -> int:
     """How many of this process's requests that were sent between the two times have not ended."""
     times, shift = call.traffic.under_way(), call.clock.now() - table.now
     return max(bisect_right(times, until + shift + TICK) - bisect_left(times, since + shift - TICK), 0)
+
+
+def is_down(endpoint: str, table: Table) -> bool:
+    """For a report. With no calls to probe it, an outage is not known to last."""
+    health = table.state(f"{BREAKER} {endpoint}", _UNKNOWN)
+    return bool(health.is_down) and table.now - max(health.failed_at, health.probed_at) <= _FORGET_SECONDS

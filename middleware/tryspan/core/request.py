@@ -33,6 +33,7 @@ class Request(Frozen):
     native: Any = field(default=None, repr=False)
     """Whatever the transport needs besides."""
     model_in_path: str | None = None
+    """Or in a body that is not read otherwise."""
     streams: bool = False
     """The path, or the SDK's method, asks for a stream whatever the body says."""
     harmless: bool = False

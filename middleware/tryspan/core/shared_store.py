@@ -46,7 +46,7 @@ class ChainStore(Store):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self.shared = shared_store(url)
+        self.url, self.shared = url, shared_store(url)
 
     async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         return await self.shared.ask(call, scope, policy)
@@ -59,7 +59,7 @@ class ChainStore(Store):
 
 
 @cache
-def shared_store(url: str) -> SharedStore:
+def shared_store(url: str, prefix: str = PREFIX) -> SharedStore:
     return SharedStore(url)
 
 

@@ -58,6 +58,9 @@ class Table:
 
 
 class Store:
+    url: str | None = None
+    """Of the server that shares its tables."""
+
     def __init__(self) -> None:
         self._tables: dict[str, Table] = {}
         self.reset_after_fork()
@@ -97,6 +100,13 @@ class Store:
             found: T = self._locals[name] if name in self._locals else make()
             put_bounded(self._locals, name, found)
             return found
+
+    def locals_of(self, kind: type[T]) -> list[T]:
+        with self.lock:
+            return [each for each in self._locals.values() if type(each) is kind]
+
+    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        return self.peek(clock, scope, policy)
 
     def _now(self, clock: Clock) -> float:
         return clock.now()

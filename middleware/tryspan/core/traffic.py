@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import inf
 
 from .journal import Attempt
-from .values import FINISHED
+from .request import BaseCall
+from .store import Store
+from .values import FINISHED, KEY_FAULTS
 
 _FADING = 0.95  # for each answer, so that one slow answer is forgotten after some dozens
 _SPARE_SHARE, _SPARE_SECONDS = 1.25, 0.5
@@ -13,7 +16,14 @@ _IMPATIENCE_SECONDS = 60.0
 
 
 class Traffic:
-    def __init__(self) -> None:
+    def __init__(self, call: BaseCall) -> None:
+        self.target, self.endpoint, self.model = call.target, call.endpoint, call.model
+        self.waiting: set[object] = set()
+        """One for each call that stands in a line."""
+        self.last_key: str | None = None
+        self.last_refusal: str | None = None
+        """The category, if the provider refused that key."""
+        self.last_ended = -inf
         self.slowest_answer: float | None = None
         """In seconds. None until one has come."""
         self._patience = self._patience_until = inf
@@ -47,5 +57,18 @@ class Traffic:
 
     def _remove(self, attempt: Attempt) -> None:
         del self._under_way[attempt]
+        if attempt.status and (key := attempt.call.credential):
+            failure = attempt.failure
+            is_refused = failure and failure.category in KEY_FAULTS and not failure.from_intermediary
+            self.last_key, self.last_ended = key.id, attempt.ended or 0.0
+            self.last_refusal = str(failure.category) if failure and is_refused else None
         if attempt.ended is not None and attempt.outcome.state in FINISHED:
             self.slowest_answer = max(attempt.ended - attempt.started, (self.slowest_answer or 0.0) * _FADING)
+
+
+def traffic_of(call: BaseCall, store: Store) -> Traffic:
+    return store.local((Traffic, call.target.origin, call.endpoint), partial(Traffic, call))
+
+
+def all_traffic(store: Store) -> list[Traffic]:
+    return store.locals_of(Traffic)

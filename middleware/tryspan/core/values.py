@@ -66,6 +66,7 @@ class StopReason(StrEnum):
     NOT_RETRYABLE = "not_retryable"
     UNSAFE_TO_REPEAT = "unsafe_to_repeat"
     OUTPUT_STARTED = "output_started"
+    SPEND_LIMIT = "spend_limit"
 
 
 BRIEF_WAIT_SECONDS = 2.0
@@ -153,6 +154,11 @@ class Failure(Frozen):
     stop_reason: StopReason | None = None
 
     @property
+    def could_not_send(self) -> bool:
+        """As opposed to a request that tryspan would not send."""
+        return not self.sent and self.stop_reason is not StopReason.SPEND_LIMIT
+
+    @property
     def not_acted_on(self) -> bool:
         """Whether the provider surely did not act on the request."""
         turned_away = self.category is Category.RATE_LIMITED or self.category in KEY_FAULTS
@@ -207,6 +213,8 @@ class AttemptRecord:
     """Seconds planned between this attempt and the next. None if no retry followed."""
     target: int = 0
     """0 is the wrapped client, 1 the first fallback."""
+    cost: float | None = None
+    cost_estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -228,6 +236,10 @@ class CallRecord:
     target: int = 0
     skipped: tuple[str, ...] = ()
     """Each fallback that the call needed and that could not honour it, with the reason."""
+    cost: float | None = None
+    """US dollars, for all its attempts. None if no price is known."""
+    cost_estimated: bool = False
+    """An attempt reported no final usage, so its tokens were guessed from what was sent and received."""
 
 
 RUNNING = Outcome(State.RUNNING)

@@ -46,6 +46,8 @@ class Guard(Frozen):
     provider: str
     home: tuple[str, str] | None = None
     """The origin and the key ID of the client as it was wrapped. The pool serves only requests that have both."""
+    pooled_as: tuple[object] | None = None
+    """The client's `api_key`, if a pool stands in for it."""
     operation: Operation | None = None
     once: bool = False
     max_attempts: int = 3
@@ -127,6 +129,7 @@ def call_of(
         content,
         Native(http, request, options, body, content, credential, exchange.source, *habits),
         idempotency_key=request.headers.get(IDEMPOTENCY_HEADER),
+        form=() if in_memory else getattr(request.stream, "fields", ()),
         credential=credential,
         once=exchange.once or not (in_memory or _can_rewind(request.stream)),
         timeout=request.extensions.get("timeout", {}).get("read") or inf,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.dialect import BaseDialect
-from ..core.json_values import loads
+from ..core.json_values import as_text, loads
 from ..core.request import Request, Target
 from ..core.values import Json
 
@@ -36,16 +36,26 @@ class Route(NamedTuple):
         native: Any = None,
         stream: bool = False,
         idempotency_key: str | None = None,
+        form: Iterable[Any] = (),
         **fields: Any,
     ) -> Call:
-        """`stream` counts only for an endpoint that is not inference: the others say it themselves."""
+        """`stream` counts only for an endpoint that is not inference: the others say it themselves.
+
+        `form` has the fields of a multipart body.
+        """
         method, path, harmless = self.method, self.path, self.harmless
         if body is None:
             harmless = harmless(_object_in(content) or {}) if callable(harmless) else harmless
-            request = Request(method, path, None, {}, content, native, None, stream, harmless, idempotency_key)
+            model = _model_in(content, form) if self.unread.uses_a_model else None
+            request = Request(method, path, None, {}, content, native, model, stream, harmless, idempotency_key)
             return _BLANK.replace(request=request, dialect=self.unread, target=self.target, **fields)
         request = Request(method, path, body, {}, content, native, self.model, self.stream, False, idempotency_key)
         return _BLANK.replace(request=request, dialect=self.dialect, target=self.target, **fields)
+
+
+def _model_in(content: bytes, form: Iterable[Any]) -> str | None:
+    fields = _object_in(content) or {each.name: getattr(each, "value", None) for each in form}
+    return as_text(fields.get("model")) or None
 
 
 def _object_in(content: bytes) -> Json | None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from ..core.call import Call, Reply
 from ..core.layer import Layer, Next
 from ..core.options import check_count
-from ..core.outage import Gate
+from ..core.outage import BREAKER, Gate
 from ..core.values import StopReason
 
 
@@ -28,4 +28,4 @@ class Breaker(Layer):
 
     @cached_property
     def _gate(self) -> Gate:
-        return Gate("health", self.failures, StopReason.BREAKER_OPEN)
+        return Gate(BREAKER, self.failures, StopReason.BREAKER_OPEN)

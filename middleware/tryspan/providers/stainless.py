@@ -137,7 +137,7 @@ class StainlessSeam(Seam):
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         sdk, failure = import_module(self.package), error.failure
-        is_the_networks = isinstance(error.__cause__, httpx.RequestError) or not failure.sent
+        is_the_networks = isinstance(error.__cause__, httpx.RequestError) or failure.could_not_send
         if failure.detail is not None:
             nearest = self.provider_error(error, httpx, request)
         elif failure.category is Category.TIMEOUT:
@@ -182,6 +182,11 @@ def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exch
     guard, outer = guard_of(client._client), sdk_loop.exchange_of(client)
     if guard is None or (outer and outer.options is options):  # the latter: under another tool's patch, and then ours
         return None, (cast_to, options), rest
+    if guard.pooled_as and guard.pooled_as[0] != getattr(client, "api_key", None):
+        raise ValueError(
+            "api_key was set on a client that has a pool of keys, and would go around the pool. To change the pool, "
+            "use tryspan.with_options(client, keys=...); to leave it, use client.with_options(api_key=...)"
+        )
     exchange = exchange_for(client, cast_to, options, rest)
     options, parse = options.__copy__(), options.post_parser
     exchange.options = options
@@ -227,6 +232,8 @@ def _copy(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, A
         return copied
     if isinstance(retries := kwargs.get("max_retries"), int):
         guard = guard.replace(once=retries == 0)
+    if any(kwargs.get(name) for name in ("api_key", "auth_token", "base_url")):
+        guard = guard.replace(pooled_as=None)
     seam: Any = guard.seam
     return seam.attach(hooked(copied, seam.members), guard)
 

@@ -8,7 +8,6 @@ from ..core.call import Call
 from ..core.dialect import MAX_CHARS
 from ..core.journal import Attempt, Journal
 from ..core.request import BaseCall
-from .cost import cost_of
 
 Attributes = dict[str, Any]
 
@@ -41,11 +40,7 @@ def identity(call: BaseCall) -> Attributes:
 
 
 def call_start(call: Call) -> Attributes:
-    found: Attributes = (
-        call.operation.span_attributes() if call.operation else {"tryspan.operation.id": call.journal.operation_id}
-    )
-    found.update(identity(call))
-    return found
+    return {**call.journal.attributes, **identity(call)}
 
 
 def request_facts(journal: Journal) -> tuple[str, Attributes]:
@@ -85,7 +80,8 @@ def call_end(journal: Journal) -> Attributes:
         for position, count in enumerate(record.usage.counts):
             if count or position < 2:  # the totals always, their parts only when there are any
                 found[_USAGE[position]] = count
-        found["gen_ai.usage.cost"] = cost_of(record.provider, record.model or "", record.usage)
+    if journal.charge.is_billed:
+        found["gen_ai.usage.cost"], found["tryspan.cost_estimated"] = record.cost, record.cost_estimated or None
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -119,6 +115,8 @@ def attempt_facts(attempt: Attempt) -> Attributes:
         found["tryspan.provider.name"] = call.target.provider
     if call.request.dropped:
         found["tryspan.request.dropped"] = call.request.dropped
+    if attempt.charge.is_billed:
+        found["tryspan.usage.cost"] = attempt.charge.dollars
     if usage:
         found["tryspan.usage.input_tokens"], found["tryspan.usage.output_tokens"] = (
             usage.input_tokens,

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from opentelemetry import metrics
 
+from ..core.chain import Chain
 from ..core.journal import Attempt, Journal, Listener
 from ..core.layer import Layer
 from ..core.options import check_type
 from ..core.request import BaseCall
 from ..core.spans import SCOPE
 from ..core.values import State
-from . import attributes
+from . import attributes, gauges
+from .costs import Costs
 
 _SECONDS = [0.01 * 2**n for n in range(14)]
 _TOKENS = [4**n for n in range(14)]
@@ -46,16 +48,28 @@ _UNBOUNDED = ("gen_ai.request.model", "gen_ai.response.model", "server.address")
 class Metrics(Layer, Listener):
     place = "Metrics"
 
-    def __init__(self, *, meter_provider: metrics.MeterProvider | None = None) -> None:
+    def __init__(self, *, meter_provider: metrics.MeterProvider | None = None, cost_by: str | None = None) -> None:
+        """`cost_by` names an attribute of operations, by whose values the cost is split."""
+        check_type("cost_by", cost_by, str)
+        self._cost_by = cost_by
         check_type("meter_provider", meter_provider, metrics.MeterProvider)
         self._provider = meter_provider
-        self._later: deque[tuple[Journal, list[Attempt], Attempt | None, float]] = deque(maxlen=10_000)
+        self._later: deque[tuple[Journal, list[Attempt], Attempt | None, float, str | None]] = deque(maxlen=10_000)
+
+    def watch(self, chain: Chain) -> None:
+        """Show the health of its targets as gauges, for as long as it lives."""
+        gauges.watch(chain, self._provider)
+        if provider := self._recording_provider():
+            _new_instruments(provider)
+
+    def _recording_provider(self) -> metrics.MeterProvider | None:
+        provider = self._provider or metrics.get_meter_provider()  # each time, since it may be set late
+        return None if type(provider).__module__.startswith(metrics.__name__) else provider  # the API's own is a stub
 
     def call_ended(self, journal: Journal) -> None:
-        provider = self._provider or metrics.get_meter_provider()  # each time, since it may be set late
-        if type(provider).__module__.startswith(metrics.__name__):
-            return  # the API's own providers record nothing
-        ended = journal, journal.attempts, journal.answering, journal.clock.now()
+        if not (provider := self._recording_provider()):
+            return
+        ended = journal, journal.attempts, journal.answering, journal.clock.now(), self._cost_by
         if journal.dropped:  # the collector may have stopped this thread inside a lock of the metrics SDK
             self._later.append(ended)
             return
@@ -75,7 +89,10 @@ class _Series(NamedTuple):
 class _Instruments:
     """Counters are summed here and read at collection, for a twentieth of what the SDK takes for each `add`."""
 
-    def __init__(self, meter: metrics.Meter) -> None:
+    def __init__(self, provider: metrics.MeterProvider) -> None:
+        meter = provider.get_meter(SCOPE)
+        gauges.create(meter, provider)
+        self._costs = Costs(meter)
         self._series: dict[tuple[Any, ...], _Series] = {}
         self._lock = threading.Lock()
         self._histograms = {
@@ -87,12 +104,16 @@ class _Instruments:
         for name, (unit, description, label) in COUNTERS.items():
             meter.create_observable_counter(name, [partial(self._observe, name, label)], unit, description)
 
-    def record(self, journal: Journal, attempts: list[Attempt], answering: Attempt | None, now: float) -> None:
+    def record(
+        self, journal: Journal, attempts: list[Attempt], answering: Attempt | None, now: float, cost_by: str | None
+    ) -> None:
         series = None
         for attempt in attempts:
             series = self._series_of(attempt.call, attempt.outcome.model)
             with self._lock:
                 _count(attempt, series.sums, answered=attempt is answering)
+                if dollars := attempt.charge.dollars:
+                    self._costs.add(dollars, series.labels, cost_by, journal.attributes)
         if series is None or (answering and answering is not attempts[-1]):
             series = self._series_of(answering.call if answering else journal.opening, journal.outcome.model)
         labels = series.labels
@@ -155,4 +176,4 @@ _INSTRUMENTS: weakref.WeakKeyDictionary[object, _Instruments] = weakref.WeakKeyD
 
 def _new_instruments(provider: metrics.MeterProvider) -> _Instruments:
     with _MAKING:
-        return _INSTRUMENTS.get(provider) or _INSTRUMENTS.setdefault(provider, _Instruments(provider.get_meter(SCOPE)))
+        return _INSTRUMENTS.get(provider) or _INSTRUMENTS.setdefault(provider, _Instruments(provider))

@@ -60,9 +60,7 @@ class ToolSpan:
 
     def __call__(self, function: F) -> F:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(
-                "a generator runs after its call returns; put `with tryspan.tool(name)` around its use"
-            )
+            raise TypeError("a generator runs after its call returns; put `with tryspan.tool(name)` around its use")
         name = self._name or getattr(function, "__name__", type(function).__name__)
 
         def run(*args: Any, **kwargs: Any) -> Any:

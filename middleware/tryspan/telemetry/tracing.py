@@ -12,7 +12,6 @@ from ..core.options import check_type
 from ..core.spans import SCOPE, end_span, start_span
 from . import attributes
 from .content import content_of, wanted_by_environment
-from .cost import load_prices
 from .peers import is_counted_elsewhere
 
 
@@ -27,7 +26,6 @@ class Tracing(Layer):
         self._tracer = tracer_provider.get_tracer(SCOPE) if tracer_provider else None
         check_type("capture_content", capture_content, bool)
         self._capture = wanted_by_environment() if capture_content is None else capture_content
-        load_prices()
 
     async def __call__(self, call: Call, next: Next) -> Reply:
         parent = call.operation.parent_context() if call.operation else None

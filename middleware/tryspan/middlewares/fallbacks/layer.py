@@ -61,7 +61,7 @@ class Fallbacks(Layer):
         reply = await turns.finish(call, reply)
         # Another API's error would mean nothing to the caller's SDK.
         is_mixed = reply.failure and any(self._router.translates(call, each) for each in self.fallbacks)
-        return turns.first_targets_reply if is_mixed else reply
+        return turns.first_targets_reply if is_mixed and reply.advice.stop is not StopReason.SPEND_LIMIT else reply
 
     def _open_to(self, call: Call, ahead: _Ahead, skipped: dict[int, str], *, thoroughly: bool) -> _Ahead:
         """Those that can take the call. The reasons of the others go into `skipped`."""

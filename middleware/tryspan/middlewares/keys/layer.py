@@ -11,6 +11,7 @@ from ...core.layer import Layer, Next
 from ...core.values import Advice, Category, Failure, StopReason
 from . import owners
 from .pool import KeyPool, Tried, is_about_the_key
+from .source import KeyFunction, KeySource
 
 _ALL_REFUSED = Failure(Category.AUTH, "every key has been refused", sent=False, stop_reason=StopReason.KEYS_EXHAUSTED)
 
@@ -18,20 +19,44 @@ _ALL_REFUSED = Failure(Category.AUTH, "every key has been refused", sent=False, 
 class Keys(Layer):
     place = "Keys"
 
-    def __init__(self, keys: Iterable[str] | None = None) -> None:
-        """With no keys, each request keeps the one that it came with."""
-        self._pool = () if keys is None else pool_of(keys)
+    def __init__(self, keys: Iterable[str] | KeyFunction | None = None) -> None:
+        """A list, or a function that gives one. With no keys, each request keeps the one that it came with."""
+        self._source = KeySource(keys) if callable(keys) else None
+        self._fixed = () if keys is None or callable(keys) else pool_of(keys)
 
     def __repr__(self) -> str:
-        return f"Keys({list(self._pool)})"
+        return f"Keys({list(self.pool)})"
+
+    @property
+    def pool(self) -> tuple[Credential, ...]:
+        return self._source.keys if self._source else self._fixed
 
     def __call__(self, call: Call, next: Next) -> Awaitable[Reply]:
-        keys = self._pool if call.target.keys is None else call.target.keys
+        if self._source and call.target.keys is None:
+            return _with_source(call, next, self._source)
+        keys = self._fixed if call.target.keys is None else call.target.keys
         if len(keys) > 1:
             return _with_pool(call, next, keys)
         if keys:
             return next(call.replace(credential=keys[0]))
         return _with_renewal(call, next) if call.target.renews_token else next(call)
+
+
+async def _with_source(call: Call, next: Next, source: KeySource) -> Reply:
+    keys = await source.current(call)
+    if not keys:
+        why = f"failed with {type(source.error).__name__}" if source.error else "has not returned"
+        return call.held_back(_ALL_REFUSED.replace(message=f"the keys function {why}", cause=source.error))
+    reply = await _with_pool(call, next, keys)
+    if reply.failure is None:
+        source.note_success()
+    elif reply.advice.stop is StopReason.KEYS_EXHAUSTED and not call.once:
+        asked: list[bool] = call.journal.note(KeySource, list)  # once for each call, which so has a bound
+        if not asked:
+            asked.append(True)
+            if {key.id for key in await source.after_failure(call, keys)} - {key.id for key in keys}:
+                return reply.advised(Advice(spends_attempt=False, stop=call.reason_not_to_resend(reply.failure)))
+    return reply
 
 
 async def _with_pool(call: Call, next: Next, keys: tuple[Credential, ...]) -> Reply:

@@ -22,6 +22,17 @@ def is_about_the_key(failure: Failure) -> bool:
     )
 
 
+def bench_of(key: Credential, models: list[str | None], table: Table) -> tuple[str | None, float]:
+    """For a report: the category that has benched the key for any of these models, and the seconds left."""
+    entry = max((each for model in models or [None] for each in _entries(key, model)), key=table.seconds_left)
+    return table.get(entry), table.seconds_left(entry)
+
+
+def _entries(key: Credential, model: str | None) -> tuple[str, str, str]:
+    """Of a fault, of a fault with this model alone, and of a rate limit."""
+    return f"fault {key.id}", f"fault {key.id} {model}", f"limited {key.id} {model}"
+
+
 @dataclass
 class Tried:
     """What one call has met with the keys so far."""
@@ -154,13 +165,13 @@ class KeyPool:
                     table.drop(entry)
 
     def _fault_entries(self, key: Credential) -> tuple[str, str]:
-        return f"fault {key.id}", f"fault {key.id} {self._model}"
+        return _entries(key, self._model)[:2]
 
     def _fault_left(self, table: Table, key: Credential) -> float:
         return max(map(table.seconds_left, self._fault_entries(key)))
 
     def _limit_entry(self, key: Credential) -> str:
-        return f"limited {key.id} {self._model}"
+        return _entries(key, self._model)[2]
 
     def _told_to_wait(self, key: Credential) -> float:
         free_at = self._tried.free_at.get(key.id)

@@ -5,18 +5,16 @@ A bucket spreads the requests evenly, but lets a large one overdraw it. So the l
 
 from __future__ import annotations
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...core.call import Call
+from ...core.estimates import estimate_tokens, output_limit
 from ...core.limits import Limits
 from ...core.store import TICK, Table
 
 _MEMORY_SECONDS = 600.0
 _UNSEEN_OUTPUT_TOKENS = 1000
-_MEDIA_TOKENS = 1000
 _FADING = 0.9
-_MEDIA = re.compile(r"data:[\w/+.-]+;base64,|[\w+/-]{256}", re.ASCII)
 
 
 class Allowance(NamedTuple):
@@ -37,7 +35,7 @@ class StatedRates:
         self._request_rate = (limits.requests_per_minute or 0) / 60
         self._token_rate = (limits.tokens_per_minute or 0) / 60
         self._prompt = estimate_tokens(call.request.body) if self._token_rate else 0.0
-        self._most_output = _output_limit(call) if self._token_rate else None
+        self._most_output = output_limit(call) if self._token_rate else None
         self._charged = self._reserved = self._charged_at = 0.0
 
     def wait(self, table: Table, key_id: str, requests_ahead: float = 0) -> float:
@@ -103,33 +101,3 @@ class StatedRates:
     def _save(self, table: Table, key_id: str, used: Allowance) -> None:
         owed = max(used.requests / (self._request_rate or 1), used.tokens / (self._token_rate or 1))
         table.put(f"allowance {key_id} {self._model}", used, owed + _MEMORY_SECONDS)
-
-
-def estimate_tokens(body: Any) -> float:
-    """On the high side for any script: three ASCII characters to a token, and for others one less than their bytes."""
-    tokens, todo = 0.0, [body]
-    while todo:
-        value = todo.pop()
-        if type(value) is dict:
-            tokens += len(value)
-            todo += value.values()
-        elif type(value) is list:
-            todo += value
-        elif type(value) is not str:
-            tokens += 1
-        elif _MEDIA.match(value):  # base64 costs far less than its length
-            tokens += min(len(value) / 3, _MEDIA_TOKENS)
-        elif value.isascii():
-            tokens += len(value) / 3
-        else:
-            tokens += len(value.encode("ascii", "ignore")) / 3 + len(value.encode(errors="replace")) - len(value)
-    return tokens
-
-
-def _output_limit(call: Call) -> int | None:
-    if call.dialect.operation == "embeddings":
-        return 0
-    limits = (
-        value for name, value in call.dialect.parameters_in(call.request.body or {}) if name.endswith("max_tokens")
-    )
-    return next(limits, None)

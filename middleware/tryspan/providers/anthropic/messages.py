@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -134,6 +134,9 @@ class Messages(Dialect):
         blocks = [_block_event(block, index) for index, block in enumerate(as_dicts(message.get("content")))]
         reason = [self.reason(message["stop_reason"])] if message.get("stop_reason") else []
         return [started(message), *blocks, *_usage_events(message.get("usage")), *reason]
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        return "anthropic", "default", {"usage": raw}
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("input_tokens") is None and raw.get("output_tokens") is None:

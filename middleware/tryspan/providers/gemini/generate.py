@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, nested
 from ...core.prompt import Prompt
@@ -104,6 +104,9 @@ class GenerateContent(Dialect):
         if blocked := dig(data, "promptFeedback.blockReason"):
             events += [(Kind.REASON, Reason(as_name(blocked), State.REFUSED), 0), (Kind.FINISHED, True, 0)]
         return events
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        return "google", "default", {"usageMetadata": raw}
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("promptTokenCount") is None and raw.get("candidatesTokenCount") is None:

@@ -20,6 +20,9 @@ def leaves_nothing(body: Json) -> bool:
     return body.get("store") is False and not (tools_act or any(map(body.get, _ACTS_ON_ITS_OWN)))
 
 
+_MODALITIES = {"input": "promptTokensDetails", "output": "candidatesTokensDetails", "cached": "cacheTokensDetails"}
+
+
 class Interaction(Work):
     statuses: ClassVar = {
         **dict.fromkeys(("completed", "requires_action", "idle"), State.COMPLETED),
@@ -43,6 +46,16 @@ class Interaction(Work):
 
     def shows_failure(self, data: Any) -> bool:
         return type(data) is dict and bool(_name_of(data))  # the SDK gives an `error` event to the caller too
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        details = {
+            field: [
+                {"modality": as_text(each.get("modality")).upper(), "tokenCount": each.get("tokens")}
+                for each in as_dicts(raw.get(f"{name}_tokens_by_modality"))
+            ]
+            for name, field in _MODALITIES.items()
+        }
+        return "google", "default", {"usageMetadata": details}
 
     def count(self, raw: Json) -> Usage | None:
         if raw.get("total_input_tokens") is None and raw.get("total_output_tokens") is None:

@@ -141,7 +141,9 @@ class GeminiSeam(Seam):
         # The bare SDK lets httpx's errors through, so code around it catches those.
         if not code and failure.category is Category.TIMEOUT:
             nearest.append(httpx.ReadTimeout(str(error), request=request))
-        elif not code and (failure.category in (Category.CONNECTION, Category.STREAM_INTERRUPTED) or not failure.sent):
+        elif not code and (
+            failure.category in (Category.CONNECTION, Category.STREAM_INTERRUPTED) or failure.could_not_send
+        ):
             nearest.append((httpx.ReadError if failure.sent else httpx.ConnectError)(str(error), request=request))
         return mix(error, *nearest)
 

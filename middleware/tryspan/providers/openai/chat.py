@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.json_values import as_arguments, as_count, as_dict, as_dicts, as_index, as_text, dig, is_filled
@@ -166,6 +166,9 @@ class Chat(Dialect):
             is_last = [name for name, value in as_dict(delta.get("audio")).items() if value] == ["expires_at"]
             # An audio stream has no finish reason: it ends by saying when the audio expires.
             events.append((Kind.REASON, _END_OF_AUDIO, index) if is_last else (Kind.OUTPUT, None, index))
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        return "openai", "chat", {"usage": raw}
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("prompt_tokens") is None and raw.get("completion_tokens") is None:

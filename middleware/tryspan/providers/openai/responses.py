@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from ...core.json_values import as_count, as_dict, as_dicts, as_index, as_name, as_text, dig, is_filled
@@ -142,6 +142,9 @@ class Responses(Dialect):
             is_refused = self.reason(why or status)[1].meaning is State.REFUSED
             reason = Reason(as_name(why) or "incomplete", State.REFUSED if is_refused else State.TRUNCATED)
         return [*events, (Kind.REASON, reason, 0)]
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        return "openai", "responses", {"usage": raw}
 
     def usage(self, raw: Json) -> Usage | None:
         if raw.get("input_tokens") is None and raw.get("output_tokens") is None:

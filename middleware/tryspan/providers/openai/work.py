@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ...core.json_values import as_text
+from ...core.json_values import as_dict, as_text
 from ...core.values import Json, State, Usage
 from ...streams.events import END_MARK, Event
 from ..dialect import started
@@ -13,12 +14,18 @@ from .chat import Chat
 from .responses import Responses
 
 _CHAT, _RESPONSES = Chat(), Responses()
+_FLAVORS = {"seconds": "live", "input_token_details": "realtime", "prompt_tokens": "chat"}
 _LAST_EVENTS = ("image_generation.completed", "image_edit.completed", "transcript.text.done", "speech.audio.done")
 
 
 class Metered(Work):
     def count(self, raw: Json) -> Usage | None:
-        return _RESPONSES.usage(raw) or _CHAT.usage(raw)
+        return _RESPONSES.usage(raw) or _CHAT.usage(raw) or (Usage(raw=raw) if "seconds" in raw else None)
+
+    def usage_for_pricing(self, raw: Mapping[str, Any]) -> tuple[str, str, Json]:
+        flavor = next((flavor for field, flavor in _FLAVORS.items() if field in raw), "images")
+        is_text = "cached_tokens" in as_dict(raw.get("input_tokens_details"))
+        return "openai", "responses" if is_text else flavor, {"usage": raw, "response": {"usage": raw}}
 
     def is_last(self, event: Json) -> bool:
         return as_text(event.get("type")) in _LAST_EVENTS

@@ -1,0 +1,1 @@
+"""What requests cost, and limits on that."""
