@@ -134,3 +134,27 @@ def test_a_base_url_as_people_write_it(fake_llm, api, given, sent):
 def test_a_mistake_is_named(load, old, new, said):
     with pytest.raises(tryspan.ConfigError, match=said):
         load(FILE.replace(old, new))
+
+
+async def test_extra_body_is_seen_by_a_middleware_joined_with_the_rest_and_checked(load, fake_llm):
+    async def look(call, next):
+        seen.append(call.request.body["extra_body"])
+        return await next(call)
+
+    seen, extra = [], {"tools": [{"type": "web_search_20250305"}], "thinking": {"type": "enabled"}, "container": "c"}
+    fake_llm.always(faults.rate_limited())
+    client = load(middleware=[look], fallbacks=[tryspan.Fallback(model="other")])
+    made = {"id": "toolu_1", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
+    history = [*MESSAGES, {"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": "toolu_1"}]
+    with pytest.raises(tryspan.Error) as caught:
+        await done(client.chat(history, tools=TOOLS["chat"], extra_body=extra))
+    assert (seen, caught.value.record.skipped) == ([extra], ("fallback 1: the request may act outside its answer",))
+    assert (len(fake_llm.requests[0]["tools"]), fake_llm.requests[0]["thinking"]) == (2, {"type": "disabled"})
+
+
+async def test_another_vendor_is_not_sent_the_first_ones_model(load, fake_llm):
+    fake_llm.script(faults.overloaded(), "Hello")
+    client = load(
+        FILE.replace('models = { default = "sonnet" }', "").replace('"GOOGLE"', '"claude"'), provider="google"
+    )
+    assert [each.target for each in (await done(client.chat(MESSAGES))).attempts] == [0, 2]

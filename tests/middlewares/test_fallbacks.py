@@ -47,7 +47,8 @@ async def test_another_client_gets_a_middlewares_changes_and_none_of_the_first_o
 @pytest.mark.parametrize("same_origin", [False, True])
 async def test_a_gateways_credentials_go_no_further_than_the_gateway(chat, by_middleware, same_origin):
     secrets = dict.fromkeys(["cf-aig-authorization", "Helicone-Auth", "x-portkey-api-key", "Cookie"], "secret")
-    plain = {"x-tenant": "a", "Idempotency-Key": "1"}
+    plain = {"anthropic-beta": "a", "Idempotency-Key": "1"}
+    (plain if by_middleware else secrets)["x-bf-vk"] = "a name that says nothing"
 
     async def add(call, next):
         return await next(call.with_headers(secrets | plain) if by_middleware else call)
@@ -129,8 +130,8 @@ async def test_a_fallbacks_error_names_its_own_url_and_holds_no_key(chat, fault)
 async def test_a_secret_in_the_query_stays_with_its_host(chat):
     chat.provider.script(faults.overloaded(), "Hello")
     client = chat.wrap(retry=Retry(max_attempts=1), fallbacks=[Fallback(elsewhere(chat))])
-    await chat.ask(client, extra_query={"gateway_token": "s3cret", "region": "eu"})
-    assert chat.provider.requests[1].url == "https://elsewhere.example/chat/completions?region=eu"
+    await chat.ask(client, extra_query={"code": "s3cret", "api-version": "1"})
+    assert chat.provider.requests[1].url == "https://elsewhere.example/chat/completions?api-version=1"
 
 
 @pytest.mark.parametrize("other", [False, True])

@@ -20,7 +20,7 @@ from ..wrapping import DEFAULTS, all_options, usual_chain
 from . import config
 from .interface import CHAT, ChatResponse, Messages
 from .provider import CHAT_PATH, Provider, new_http_client
-from .router import ClientRouter
+from .router import EXTRA_BODY, ClientRouter
 from .streams import AsyncChatStream, ChatStream
 
 _REQUEST_OPTIONS = ("extra_headers", "extra_query", "timeout")
@@ -89,9 +89,7 @@ class _Client:
             raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
         options = {name: given.pop(name) for name in _REQUEST_OPTIONS if name in given}
         if self._provider.speaks_chat:
-            given.update(given.pop("extra_body", None) or {})
-        else:
-            options["extra_body"] = given.pop("extra_body", None)  # in the provider's own terms
+            given.update(given.pop(EXTRA_BODY, None) or {})
         if given.pop("stream", stream) != stream:
             raise TypeError("use stream_chat for a stream, and chat for a whole answer")
         asked = options["model"] = given.pop("model", None) or self._model or "default"

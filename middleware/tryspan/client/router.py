@@ -7,12 +7,16 @@ from typing import Any
 
 from ..core.call import Call
 from ..core.errors import Skipped
+from ..core.json_values import as_dict
 from ..core.values import Json
-from ..middlewares.fallbacks import Fallback
+from ..middlewares.fallbacks import Fallback, Router
 from ..middlewares.fallbacks.fallback import require_no_lost_middleware
 from ..providers.neutral.api import Api
-from ..providers.neutral.router import TranslatingRouter, translate
+from ..providers.neutral.router import TranslatingRouter, translate, without_translated
 from .provider import CHAT_PATH, Provider
+
+EXTRA_BODY = "extra_body"
+"""The field under which a call for a native provider has that argument, so that a middleware sees all of it."""
 
 
 class ClientRouter(TranslatingRouter):
@@ -43,15 +47,24 @@ class ClientRouter(TranslatingRouter):
         return None if provider.speaks_chat else provider.api, provider.vendor
 
     def check(self, call: Call, fallback: Fallback, *, thoroughly: bool = False) -> None:
-        if call.request.native.source.get("extra_body") and self._provider_of(fallback).api is not self._provider.api:
-            raise Skipped("no translation for extra_body")
-        super().check(call, fallback, thoroughly=thoroughly)
+        provider, (plain, extra) = self._provider_of(fallback), _apart(call)
+        if provider.api is not self._provider.api:
+            if extra:
+                raise Skipped("no translation for extra_body")
+            if provider.vendor != self._provider.vendor and not self._model_for(call, fallback):
+                raise Skipped(f"{provider.name} has no model of that name, and no default")
+        elif extra:  # only the request as it is sent shows what it names and what it may do
+            native = self.first(call)
+            if not native.repeatable:
+                raise Skipped("the request may act outside its answer")
+            Router.check(self, native, fallback)
+        super().check(plain, fallback, thoroughly=thoroughly)
 
     async def move(self, call: Call, fallback: Fallback) -> Call:
         provider, options = self._provider_of(fallback), call.request.native.source
-        http, model = getattr(fallback.client, "_http", self._http), self._model_for(call, fallback)
+        http, model = getattr(fallback.client, "_http", self._http), self._model_for(call, fallback) or call.model or ""
         if provider is not self._provider:  # headers and queries may hold secrets of the first provider
-            options = {name: options[name] for name in ("timeout", "extra_body") if name in options}
+            options = {"timeout": options["timeout"]} if "timeout" in options else {}
         if provider.speaks_chat:
             body = {**(super().first(call).request.body or {}), "model": model}
             fresh = provider.call(http, CHAT_PATH, fallback.edited(body), options)
@@ -68,26 +81,35 @@ class ClientRouter(TranslatingRouter):
         options: Mapping[str, Any],
         edit: Callable[[Json], Json],
     ) -> Call:
-        translation = translate(call, provider.api, provider.vendor, model)
-        body = edit(_merged(translation.body, options.get("extra_body") or {}))
-        return translation.sent_as(provider.call(http, translation.path, body, options))
+        plain, extra = _apart(call)
+        translation = translate(plain, provider.api, provider.vendor, model)
+        fresh = translation.sent_as(
+            provider.call(http, translation.path, edit(_merged(translation.body, extra)), options)
+        )
+        return without_translated(fresh) if extra else fresh
 
     def _provider_of(self, fallback: Fallback) -> Provider:
         return getattr(fallback.client, "_provider", None) or fallback.client or self._provider
 
-    def _model_for(self, call: Call, fallback: Fallback) -> str:
-        """The same logical name if the fallback has it, else its default, else the same real model."""
+    def _model_for(self, call: Call, fallback: Fallback) -> str | None:
+        """The same logical name if the fallback has it, or else its default."""
         models, own = self._provider_of(fallback).models, getattr(fallback.client, "_model", None)
         asked = call.request.native.source["model"]
         if call.model != self._provider.models.get(asked, asked):  # a middleware has changed it
             asked = next((name for name, real in self._provider.models.items() if real == call.model), call.model)
         name = fallback.model or (asked if asked in models else own or models.get("default"))
-        return models.get(name, name) if name else call.model or ""
+        return models.get(name, name) if name else None
 
 
-def _merged(body: Json, extra: Mapping[str, Any]) -> Json:
-    """Also inside an object, which may hold a limit or a schema that the translation has put there."""
-    both = {
-        name: _merged(body[name], extra[name]) for name in extra if type(body.get(name)) is type(extra[name]) is dict
-    }
-    return {**body, **extra, **both}
+def _apart(call: Call) -> tuple[Call, Json]:
+    """The chat completion, and what is in the provider's own terms."""
+    body = dict(call.request.body or {})
+    extra = as_dict(body.pop(EXTRA_BODY, None))
+    return call.replace(request=call.request.replace(body=body)), extra
+
+
+def _merged(ours: Any, extra: Any) -> Any:
+    """Objects and lists are joined, since the translation may have put a limit, a schema or tools there."""
+    if type(ours) is type(extra) is dict:
+        return {**ours, **{name: _merged(ours.get(name), value) for name, value in extra.items()}}
+    return ours + extra if type(ours) is type(extra) is list else extra

@@ -8,7 +8,15 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
-_NAMES_A_SECRET = re.compile(r"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature|jwt", re.I)
+_NAMES_A_SECRET = re.compile(
+    r"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature|jwt|organization|project|client-id",
+    re.I,
+)
+_IS_HARMLESS = re.compile(
+    r"x-stainless-.+|accept.*|content-type|user-agent|\w+-(beta|version)|beta|idempotency-key"
+    r"|trace(parent|state)|x-(client-)?(request|correlation)-id",
+    re.I,
+)
 _SHORTEST_SECRET = 6  # anything shorter is a placeholder such as "x", and scrubbing it would garble the message
 _SHORTEST_UNIQUE = 12  # a key this long does not turn up inside another word by chance
 
@@ -55,6 +63,11 @@ def without_keys(headers: Mapping[str, str], *, same_origin: bool) -> dict[str, 
     """The headers that another client may send. A gateway's own credentials go no further than that gateway."""
     kept = {name: value for name, value in headers.items() if name.lower() not in KEY_HEADERS}
     return kept if same_origin else {name: value for name, value in kept.items() if not names_a_secret(name)}
+
+
+def for_another_host(fields: Mapping[str, str]) -> dict[str, str]:
+    """Of a call's own headers or query, those that are known to be no credential. A gateway's may have any name."""
+    return {name: value for name, value in fields.items() if _IS_HARMLESS.fullmatch(name)}
 
 
 def pool_of(keys: Iterable[str], option: str = "keys") -> tuple[Credential, ...]:

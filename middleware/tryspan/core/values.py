@@ -197,6 +197,8 @@ class Outcome(Frozen):
     """What each choice said, if there are several."""
     refusal: str = field(default="", repr=False)
     """The model's own words, in an API that keeps them apart from the text."""
+    answer_start: int = field(default=0, repr=False)
+    """How much of the text is the model's commentary on its work, in an API that marks that."""
 
 
 @dataclass(frozen=True)

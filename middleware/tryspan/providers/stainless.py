@@ -9,13 +9,14 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib import import_module
 from threading import Event
 from typing import Any
 
 from ..core.call import Call
 from ..core.chain import Chain
-from ..core.credentials import without_keys
+from ..core.credentials import for_another_host, without_keys
 from ..core.errors import Error, mix
 from ..core.operations import Operation
 from ..core.values import Category, Json
@@ -97,7 +98,8 @@ class StainlessSeam(Seam):
         if client is not None:
             here, there = first.base_url, client.base_url
             same_origin = (here.scheme, here.netloc) == (there.scheme, there.netloc)
-            headers, params = (without_keys(each or {}, same_origin=same_origin) for each in (headers, params))
+            keep = partial(without_keys, same_origin=True) if same_origin else for_another_host
+            headers, params = keep(headers or {}), keep(params or {})
         options = copy.copy(options)
         vars(options).update(json_data=edit({**body, "model": model}), extra_json=None, headers=headers, params=params)
         return self.unobserved(client or first).request(cast_to, options, **rest)

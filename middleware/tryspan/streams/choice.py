@@ -33,7 +33,9 @@ class Tool:
 
 
 class Choice:
-    refused = False
+    refused = is_commenting = False
+    answer_start = 0
+    """Where the text goes on after the model's last commentary on its work."""
 
     def __init__(self) -> None:
         self.text, self.reasoning, self.refusal = StringIO(), StringIO(), StringIO()

@@ -12,7 +12,7 @@ class Kind(StrEnum):
     STARTED = "response.started"  # (response ID, model)
     STARTED_LATE = "response.started_late"  # as STARTED, after output that came with no ID and no model
     MODEL = "response.model"  # str: the model that serves the answer from here on
-    PROGRESS = "response.progress"  # a real event that is not output
+    PROGRESS = "response.progress"  # a real event that is not output; or whether the text that follows is commentary
     TEXT = "response.text.delta"  # str
     REFUSAL = "response.refusal.delta"  # str
     REASONING = "response.reasoning.delta"  # str

@@ -153,6 +153,7 @@ class Machine:
             first.reasoning.getvalue(),
             (),
             first.refusal.getvalue(),
+            first.text.tell() if first.is_commenting else first.answer_start,
         )
         if len(self._said) == 1:
             return outcome
@@ -219,6 +220,12 @@ class Machine:
             raise Fault(Failure(Category.PROTOCOL, "a second answer began in the middle of the first"))
         self._on_started(names, choice)
 
+    def _on_progress(self, is_commentary: bool | None, _choice: int) -> None:
+        if is_commentary is not None:
+            said = self.first
+            said.answer_start = said.text.tell() if said.is_commenting else said.answer_start
+            said.is_commenting = is_commentary
+
     def _on_model(self, model: str, _choice: int) -> None:
         self._model = model or self._model
 
@@ -242,8 +249,9 @@ class Machine:
     def _on_recap(self, events: list[Event], _choice: int) -> None:
         """The text is what the caller read, if there was any. Tool calls are completed from the recap."""
         streamed = {Kind.TEXT: self._text.tell() > 0, Kind.REFUSAL: self.first.refused, Kind.TOOL: False}
+        streamed[Kind.PROGRESS] = streamed[Kind.TEXT]
         for kind, value, _ in events:
-            self._recapped = self._recapped or kind is not Kind.TEXT or bool(value)
+            self._recapped = self._recapped or (bool(value) if kind is Kind.TEXT else kind is not Kind.PROGRESS)
             if not streamed.get(kind, True):
                 _HANDLERS[kind](self, value, 0)
 
@@ -294,6 +302,7 @@ class Machine:
 _HANDLERS: dict[Kind, Callable[[Machine, Any, int], None]] = {
     Kind.STARTED: Machine._on_started,
     Kind.STARTED_LATE: Machine._on_started_late,
+    Kind.PROGRESS: Machine._on_progress,
     Kind.MODEL: Machine._on_model,
     Kind.TEXT: Machine._on_text,
     Kind.REFUSAL: Machine._on_refusal,

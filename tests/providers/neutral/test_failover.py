@@ -215,17 +215,16 @@ async def test_other_endpoints_are_not_translated(to_claude):
 
 async def test_a_fallback_that_cannot_take_the_call_takes_none_of_its_time(to_claude):
     to_claude.provider.up("api.openai.com")
-    to_claude.provider.script(replies.text("Slow", latency=8))
-    assert await to_claude.ask(to_claude.client(retry=Retry(deadline=10)), logprobs=True) == "Slow"
+    to_claude.provider.script("Quick", replies.text("Slow", latency=8))
+    client = to_claude.client(retry=Retry(deadline=10))
+    assert [await to_claude.ask(client, **fields) for fields in ({}, {"logprobs": True})] == ["Quick", "Slow"]
 
 
 async def test_a_call_that_does_not_fail_over_is_not_even_read(to_claude, monkeypatch):
     to_claude.provider.up("api.openai.com")
     to_claude.provider.always("Hello")
-    with_deadline = to_claude.client(retry=Retry(deadline=10))
-    await to_claude.ask(with_deadline)  # which shows that the target is quick
     monkeypatch.setattr("tryspan.providers.neutral.router.translate", lambda *_: pytest.fail("translated"))
-    assert [await to_claude.ask(each) for each in (to_claude.client(), with_deadline)] == ["Hello"] * 2
+    assert await to_claude.ask(to_claude.client()) == "Hello"
 
 
 async def test_a_middleware_sees_the_callers_api_and_its_edits_are_translated(pair):
@@ -292,21 +291,53 @@ async def test_cached_tokens_are_counted_as_the_caller_counts_them(sync, provide
     assert (usage.input_tokens, usage.cache_read_input_tokens, usage.output_tokens) == (20, 80, 5)
 
 
-@pytest.mark.parametrize(("call_id", "thinking"), [("call_1", "disabled"), ("toolu_1", "enabled")])
+@pytest.mark.parametrize(
+    ("first", "thinking"),
+    [
+        ({"type": "text", "text": "\n\n"}, "disabled"),
+        ({"type": "thinking", "thinking": "", "signature": "s"}, "enabled"),
+    ],
+)
 async def test_a_thinking_budget_is_off_for_the_rest_of_a_turn_that_another_provider_began(
-    sync, provider, spans, call_id, thinking
+    sync, provider, spans, first, thinking
 ):
     sdk = Failover("anthropic", "chat", sync, provider, spans)
     provider.up("api.anthropic.com")
     provider.always("Hello")
     history = [
         *MESSAGES,
-        {"role": "assistant", "content": [{"type": "tool_use", "id": call_id, "name": "tide", "input": {}}]},
-        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id}]},
+        {"role": "assistant", "content": [first, {"type": "tool_use", "id": "a", "name": "tide", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a"}]},
     ]
     for messages in (history, [*history, {"role": "assistant", "content": "High."}, *MESSAGES]):
         await sdk.answer(sdk.client(), False, messages, thinking={"type": "enabled", "budget_tokens": 1024})
     assert [each["thinking"]["type"] for each in provider.requests] == [thinking, "enabled"]
+    assert spans.calls[0].attempts[0].dropped == (("thinking",) if thinking == "disabled" else None)
+    assert [b'"\\n\\n"' in each.content for each in provider.requests] == [False, False]
+
+
+@both
+@pytest.mark.parametrize("wants_json", [False, True])
+async def test_commentary_is_kept_out_of_an_answer_that_must_be_json(sync, provider, spans, stream, wants_json):
+    sdk, items, events = Failover("chat", "responses", sync, provider, spans), [], []
+    for phase, text in (("commentary", "Let me see. "), ("final_answer", "{}")):
+        items.append({"type": "message", "phase": phase, "content": [{"type": "output_text", "text": text}]})
+        events += [
+            {"type": "response.output_item.added", "item": {**items[-1], "content": []}},
+            {"type": "response.output_text.delta", "delta": text},
+        ]
+    whole = {"id": "r", "status": "completed", "output": items}
+    events = [{"type": "response.created", "response": {}}, *events, {"type": "response.completed", "response": whole}]
+    provider.script(replies.http(content=sse(*events)) if stream else replies.http(json=whole))
+    heard = await sdk.ask(sdk.client(), stream, **({"response_format": {"type": "json_object"}} if wants_json else {}))
+    assert heard == ("{}" if wants_json else "Let me see. {}")
+
+
+async def test_arguments_that_open_with_a_blank_or_are_null(to_chat):
+    frames = [call(0, " ", "tide", "a"), call(0, '{"port":"Cork"}'), call(1, "null", "now", "b"), chunk(reason="stop")]
+    to_chat.provider.script(replies.http(content=sse(*frames, "[DONE]")))
+    answer = await to_chat.answer(to_chat.client(), True, MESSAGES)
+    assert [each[2] for each in to_chat.calls_in(answer)] == [{"port": "Cork"}, {}]
 
 
 async def test_the_same_client_in_its_other_api(chat):

@@ -75,12 +75,13 @@ LOOP = {**with_port({"$ref": "#/$defs/A"}), "$defs": {"A": with_port({"$ref": "#
         ("chat", "gemini", {"messages": [calls("a"), result("a")]}, "opens with a tool call"),
         ("chat", "gemini", image("https://images.example/1234"), "type of an image"),
         ("chat", "gemini", wants(with_port({"type": "string", "pattern": "a+"})), "pattern"),
-        ("chat", "gemini", {"messages": [HI, {"role": "assistant", "content": "1."}]}, "last message"),
-        ("chat", "anthropic", {"messages": [HI, {"role": "assistant", "content": "1."}]}, "last message"),
+        ("chat", "gemini", {"messages": [HI, {"role": "assistant", "content": "1."}]}, "last turn"),
+        ("chat", "anthropic", {"messages": [HI, {"role": "assistant", "content": "1."}]}, "last turn"),
         ("chat", "anthropic", {"messages": [{"role": "system", "content": "Hi"}]}, "no message"),
         ("chat", "anthropic", {"messages": [HI, calls("a", "b"), result("a")]}, "has no result"),
         ("chat", "anthropic", {"messages": [HI, result("a")]}, "answers no call"),
         ("chat", "anthropic", {"messages": [HI, calls("a", arguments='{"po'), result("a")]}, "not a JSON object"),
+        ("chat", "anthropic", image("https://images.example/a.svg"), "PNG"),
         ("chat", "anthropic", image("data:image/heic;base64,aGk="), "PNG"),
         ("chat", "anthropic", asks({"type": "file", "file": {"file_id": "file-1"}}), "file.file_id"),
         ("chat", "anthropic", asks({"type": "input_audio", "input_audio": {}}), "input_audio"),
@@ -131,6 +132,13 @@ def test_gemini_gets_a_signature_for_each_turn_of_calls_and_holds_strict_tools_t
     body = translated("chat", "gemini", messages=[HI, calls("a", "b"), result("a"), result("b")], tools=[tool])
     assert ["thoughtSignature" in part for part in body["contents"][1]["parts"]] == [True, False]
     assert dig(body, "toolConfig.functionCallingConfig.mode") == "VALIDATED"
+
+
+@pytest.mark.parametrize(("target", "field"), [("responses", "input"), ("chat", "messages")])
+def test_a_later_system_message_stays_in_its_place_where_it_can(target, field):
+    later = {"role": "developer", "content": "Sum up."}
+    body = translated("chat", target, messages=[HI, calls("a"), later, result("a"), HI, later])
+    assert [each.get("role", "tool") for each in body[field]][2:] == ["tool", "system", "user", "system"]
 
 
 def test_a_later_system_message_joins_the_instructions_and_blank_text_goes():

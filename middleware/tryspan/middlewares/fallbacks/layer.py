@@ -13,7 +13,7 @@ from ...core.options import check_type
 from ...core.values import KEY_FAULTS, TRANSIENT, Category, Failure, StopReason
 from .fallback import Fallback
 from .router import Router
-from .turns import Turns, may_be_cut_short, may_go_on
+from .turns import Turns, has_half_time, may_go_on
 
 _Ahead = dict[int, Fallback]
 """By their number, from 1."""
@@ -39,7 +39,7 @@ class Fallbacks(Layer):
             return call.held_back(why)
         turns, skipped = Turns(next), dict[int, str]()
         ahead = {} if call.once else dict(enumerate(self.fallbacks, start=1))
-        ahead = self._open_to(call, ahead, skipped, thoroughly=may_be_cut_short(first))
+        ahead = self._open_to(call, ahead, skipped)
         reply = await turns.give(first, is_last=not ahead)
         if reply.failure is None:
             return reply
@@ -55,22 +55,23 @@ class Fallbacks(Layer):
             except Skipped as reason:
                 skipped[index] = str(reason)
                 continue
-            if may_be_cut_short(moved):
-                ahead = self._open_to(call, ahead, skipped, thoroughly=True)
+            ahead = self._open_to(call, ahead, skipped)
             reply = await turns.give(moved, is_last=not ahead)
         reply = await turns.finish(call, reply)
         # Another API's error would mean nothing to the caller's SDK.
         is_mixed = reply.failure and any(self._router.translates(call, each) for each in self.fallbacks)
         return turns.first_targets_reply if is_mixed and reply.advice.stop is not StopReason.SPEND_LIMIT else reply
 
-    def _open_to(self, call: Call, ahead: _Ahead, skipped: dict[int, str], *, thoroughly: bool) -> _Ahead:
+    def _open_to(self, call: Call, ahead: _Ahead, skipped: dict[int, str]) -> _Ahead:
         """Those that can take the call. The reasons of the others go into `skipped`."""
         has_effects = bool(ahead) and not call.repeatable
+        thoroughly = has_half_time(call)  # a target must not give up half its time for one that will be skipped
         for index, fallback in ahead.items():
             try:
                 if has_effects:
                     raise Skipped("the request may act outside its answer")
                 self._router.check(call, fallback, thoroughly=thoroughly)
+                thoroughly = False  # one is enough to tell
             except Skipped as reason:
                 skipped[index] = str(reason)
         return {index: each for index, each in ahead.items() if index not in skipped}

@@ -21,15 +21,7 @@ def may_go_on(call: Call, reply: Reply) -> bool:
     return reply.advice.stop is not StopReason.UNSAFE_TO_REPEAT and call.time_left() > 0
 
 
-def may_be_cut_short(call: Call) -> bool:
-    """Whether a healthy answer could take more than the share of the time that a target with a fallback has."""
-    if not _has_half_time(call):
-        return False
-    slowest = call.traffic.slowest_answer
-    return slowest is None or slowest > call.time_left() / 4
-
-
-def _has_half_time(call: Call) -> bool:
+def has_half_time(call: Call) -> bool:
     return call.deadline < inf and not call.silence_is_bounded
 
 
@@ -50,7 +42,7 @@ class Turns:
     async def give(self, call: Call, *, is_last: bool) -> Reply:
         if is_last and not self._is_awaited:
             return await self._next(call)
-        if not _has_half_time(call):
+        if not has_half_time(call):
             reply, was_cut_short = await self._next(call.replace(has_fallback=True)), False
         else:
             half_time = _HalfTime.of(call)

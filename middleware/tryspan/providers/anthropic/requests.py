@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
 
 from ...core.errors import Skipped
 from ...core.json_values import as_dict, as_dicts, as_index, as_text, dig
@@ -20,7 +20,7 @@ from ...core.prompt import (
 )
 from ...core.values import Json
 from ..neutral.api import Api, model_in_body
-from ..neutral.conversation import Conversation, Turn, arguments_of, require_common_image
+from ..neutral.conversation import ENDS_WITH_THE_MODEL, Conversation, Turn, arguments_of, require_common_image
 from ..neutral.reading import PDF, Fields, Reader
 from ..neutral.schemas import nodes_of, object_schema, require_closed, require_no_recursion, require_none_of
 
@@ -48,6 +48,7 @@ _BLOCKS = {
     "tool_use": Fields("type id name input", hints="cache_control", defaults={"caller": {"type": "direct"}}),
     "tool_result": Fields("type tool_use_id content is_error", hints="cache_control"),
 }
+_BLANK_TEXT = re.compile(rb'"text": ?"(?:\\[nrt]| )+"')
 _SOURCE = Fields("type media_type data url")
 _NOT_ENFORCED = frozenset(
     {"oneOf", "not", "if", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
@@ -119,11 +120,11 @@ def _write(conversation: Conversation, _provider: str) -> Json:
     prompt = conversation.prompt
     conversation.require_names(r"[\w-]+")
     body: Json = {"max_tokens": MAX_TOKENS if prompt.max_tokens is None else prompt.max_tokens}
-    if system := _blocks(list(map(Text, conversation.instructions))):
+    if system := _blocks(list(map(Text, conversation.all_instructions()))):
         body["system"] = system
     messages = body["messages"] = [message for message in map(_message, conversation.turns) if message["content"]]
     if not messages or messages[-1]["role"] != "user":
-        raise Skipped("the last message is the model's, which this API would go on with")
+        raise Skipped(ENDS_WITH_THE_MODEL)
     if conversation.functions:
         body["tools"] = list(map(_tool, conversation.functions))
         choice: Json = {"type": {"auto": "auto", "none": "none", "required": "any"}[prompt.tool_choice]}
@@ -191,18 +192,33 @@ def _enforced(schema: Json) -> Json:
     return schema
 
 
-def _without_translated(body: Json, _content: bytes) -> Json | None:
-    """With a thinking budget, the API refuses to go on from a tool call that came with no thinking of its own."""
-    if "thinking" not in body or dig(body, "thinking.type") != "enabled":
-        return None
-    for message in reversed(as_dicts(body.get("messages"))):
-        kinds: dict[str, Any] = {as_text(block.get("type")): block for block in as_dicts(message.get("content"))}
+def _without_translated(body: Json, content: bytes) -> Json | None:
+    """The API refuses blank text, and with a thinking budget it refuses to go on from calls that came with none."""
+    changes: Json = {}
+    messages = as_dicts(body.get("messages")) if "thinking" in body or _BLANK_TEXT.search(content) else []
+    if dig(body, "thinking.type") == "enabled" and _began_without_thinking(messages):
+        changes["thinking"] = {"type": "disabled"}
+    if (kept := list(map(_without_blank_text, messages))) != messages:
+        changes["messages"] = kept
+    return changes
+
+
+def _began_without_thinking(messages: list[Json]) -> bool:
+    """Of the model's turns since the user last asked something."""
+    is_without = False
+    for message in reversed(messages):
+        kinds = {as_text(block.get("type")) for block in as_dicts(message.get("content"))}
         if message.get("role") == "user" and "tool_result" not in kinds:
-            break  # the question that the calls after it are for
-        has_thought = "thinking" in kinds or "redacted_thinking" in kinds
-        if "tool_use" in kinds and not (has_thought or as_text(kinds["tool_use"].get("id")).startswith("toolu_")):
-            return {"thinking": {"type": "disabled"}}
-    return None
+            break
+        if "tool_use" in kinds:
+            is_without = kinds.isdisjoint(("thinking", "redacted_thinking"))
+    return is_without
+
+
+def _without_blank_text(message: Json) -> Json:
+    blocks = as_dicts(message.get("content")) if message.get("role") == "assistant" else []
+    kept = [block for block in blocks if block.get("type") != "text" or not as_text(block.get("text")).isspace()]
+    return {**message, "content": kept} if 0 < len(kept) < len(blocks) else message
 
 
 MESSAGES = Api(
@@ -214,5 +230,6 @@ MESSAGES = Api(
     lambda key: {"x-api-key": key},
     "anthropic",
     {"anthropic-version": "2023-06-01"},
+    "leave out `thread`, or give a tool runner thread=False",
     _without_translated,
 )

@@ -121,8 +121,8 @@ def _write(conversation: Conversation, _provider: str) -> Json:
     if conversation.single_call:
         raise Skipped("this API cannot be held to one tool call")
     body: Json = {}
-    if conversation.instructions:
-        body["systemInstruction"] = {"parts": [{"text": text} for text in conversation.instructions]}
+    if instructions := conversation.all_instructions():
+        body["systemInstruction"] = {"parts": [{"text": text} for text in instructions]}
     body["contents"] = [_content(turn, conversation.hints) for turn in conversation.turns]
     if conversation.functions:
         body["tools"] = [{"functionDeclarations": list(map(_function, conversation.functions))}]
@@ -200,8 +200,10 @@ def _enforced(schema: Json) -> Json:
 
 
 def model_path(model: str, provider: str) -> str:
-    folder = "" if "/" in model else "publishers/google/models/" if provider == "gcp.vertex_ai" else "models/"
-    return folder + quote(model, safe="/@")
+    if provider == "gcp.vertex_ai" and not model.startswith(("projects/", "models/", "publishers/")):
+        publisher, _, name = model.rpartition("/")
+        model = f"publishers/{publisher or 'google'}/models/{name}"
+    return quote(model if "/" in model else f"models/{model}", safe="/@")
 
 
 def _address(body: Json, model: str, stream: bool, provider: str) -> tuple[str, Json]:

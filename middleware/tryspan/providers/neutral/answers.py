@@ -14,7 +14,7 @@ from ...middlewares.stream_guard import GuardedBody
 from ...streams.choice import Tool
 from ...streams.events import Kind
 from .api import OUR_MARK
-from .conversation import is_portable_id
+from .conversation import Conversation, is_portable_id
 from .streams import RewrittenBody
 from .writer import Writer
 
@@ -23,8 +23,8 @@ _CHANGED = Failure(Category.PROTOCOL, "the provider changed a tool call that it 
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
 
-def translated_reply(call: Call, used_ids: set[str], reply: Reply) -> Reply:
-    """`call` is the caller's own. `used_ids` are those of the tool calls in its conversation."""
+def translated_reply(call: Call, conversation: Conversation, reply: Reply) -> Reply:
+    """`call` is the caller's own. One that asked for JSON gets none of the model's commentary before it."""
     attempt, body = reply.attempt, reply.body
     outcome = body.outcome() if isinstance(body, GuardedBody) else reply.outcome or Outcome(State.COMPLETED)
     model = outcome.model or (attempt and attempt.call.model) or ""
@@ -34,13 +34,17 @@ def translated_reply(call: Call, used_ids: set[str], reply: Reply) -> Reply:
     headers["content-type"] = "text/event-stream" if body else "application/json"
     if attempt and attempt.request_id:
         headers[writer.request_id_header] = attempt.request_id
-    ids = _CallIds(used_ids)
+    ids, wants_json = _CallIds(conversation.call_ids), conversation.prompt.output is not None
     if isinstance(body, GuardedBody):
-        return reply.replace(headers=headers, body=_TranslatedBody(body, call, writer, ids))
-    outcome = ids.given_to(outcome)
+        return reply.replace(headers=headers, body=_TranslatedBody(body, call, writer, ids, wants_json))
+    outcome = ids.given_to(_answer_only(outcome) if wants_json else outcome)
     if _has_unusable_call(outcome):
         return call.failed(reply.replace(headers=headers, content=b""), _NOT_AN_OBJECT)
     return reply.replace(headers=headers, content=dumps(writer.write(outcome)), outcome=outcome)
+
+
+def _answer_only(outcome: Outcome) -> Outcome:
+    return outcome.replace(text=outcome.text[outcome.answer_start :], answer_start=0)
 
 
 def _has_unusable_call(outcome: Outcome) -> bool:
@@ -86,22 +90,26 @@ class _Tail:
 class _TranslatedBody(RewrittenBody):
     """Follows what the state machine has made of the stream, so that the target's quirks are already dealt with."""
 
-    def __init__(self, inner: GuardedBody, call: Call, writer: Writer, ids: _CallIds) -> None:
+    def __init__(self, inner: GuardedBody, call: Call, writer: Writer, ids: _CallIds, wants_json: bool) -> None:
         super().__init__(inner, call)
+        self._wants_json = wants_json
         self._writer, self._ids, self._said = writer, ids, inner.said
         self._texts = (Kind.TEXT, _Tail(self._said.text)), (Kind.REFUSAL, _Tail(self._said.refusal))
         self._open: Kind | None = None
-        self._tools_done = 0
+        self._tools_done = self._checked = 0
         self._arguments = _Tail(StringIO())
         writer.usage = inner.outcome().usage
         self.ready += writer.start()
 
     def outcome(self) -> Outcome:
-        outcome = self.inner.outcome()
+        outcome = _answer_only(self.inner.outcome()) if self._wants_json else self.inner.outcome()
         return outcome if outcome.state is State.RUNNING else self._ids.given_to(outcome)
 
     def take(self, frame: bytes) -> bool:
         is_last, tools = not frame or (self.inner.ended and not self.inner.failure), self._said.tools
+        if self._wants_json:
+            said, text = self._said, self._texts[0][1]
+            text.position = said.text.tell() if said.is_commenting else max(text.position, said.answer_start)
         while self._open is not Kind.TOOL or self._go_on_with(tools[self._tools_done], is_last):
             for kind, tail in self._texts:
                 if piece := tail.read():
@@ -122,8 +130,11 @@ class _TranslatedBody(RewrittenBody):
 
     def _begin(self, tool: Tool, is_last: bool) -> bool:
         """Whether to go on. A name is known to be whole only once the arguments have begun."""
-        if tool.name and tool.is_function and (is_last or tool.arguments.tell()):
-            self._open, self._arguments = Kind.TOOL, _Tail(tool.arguments)
+        so_far = tool.arguments.getvalue()
+        start = so_far.find("{") if so_far.lstrip()[:1] == "{" else -1
+        if tool.name and tool.is_function and (is_last or start >= 0):
+            self._open, self._arguments, self._checked = Kind.TOOL, _Tail(tool.arguments), 0
+            self._arguments.position = len(so_far) if start < 0 else start
             self.ready += self._writer.open(Kind.TOOL, self._ids.of(self._tools_done, tool.id), tool.name)
             return True
         self._tools_done += is_last
@@ -135,8 +146,13 @@ class _TranslatedBody(RewrittenBody):
             self.ready += self._writer.add(piece)
         has_more = len(self._said.tools) > self._tools_done + 1
         has_more = has_more or any(tail.buffer.tell() > tail.position for _, tail in self._texts)
-        if not (is_last or (has_more and tool.is_whole())):
-            return False
+        if not is_last:
+            size = self._arguments.position
+            if not (has_more and tool.closed and size >= 2 * self._checked):  # doubling keeps the time linear
+                return False
+            self._checked = size
+            if not tool.is_whole():
+                return False
         if rest := self._rest_of(tool):
             self.ready += self._writer.add(rest)
         self._open, self._tools_done = None, self._tools_done + 1
@@ -144,7 +160,8 @@ class _TranslatedBody(RewrittenBody):
 
     def _rest_of(self, tool: Tool) -> str:
         """A provider may send the arguments once more as a whole, and they may then have grown."""
-        block, whole = self._writer.blocks[-1], tool.call().arguments
+        block, whole = self._writer.blocks[-1], tool.call().arguments.lstrip()
+        whole = "{}" if as_object(whole) == {} and whole[:1] != "{" else whole  # such as null
         if block.name == tool.name and whole.startswith(sent := block.text):
             return whole[len(sent) :]
         if block.name == tool.name and as_object(whole) == as_object(block.text) is not None:

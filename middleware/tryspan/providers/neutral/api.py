@@ -27,6 +27,8 @@ class Api(NamedTuple):
     provider: str
     """Who speaks it, where the host does not tell."""
     headers: Mapping[str, str] = {}
+    to_be_stateless: str = ""
+    """What a caller can do so that no later request names this one's answer."""
     without_translated: Callable[[Json, bytes], Json | None] = lambda body, content: None
     """The body with what its own provider would refuse of translated turns taken out. None if there is nothing."""
 

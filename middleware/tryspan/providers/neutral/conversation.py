@@ -13,6 +13,7 @@ from ...core.prompt import Function, FunctionCall, FunctionResult, Media, Part, 
 from ...core.values import Json
 
 is_portable_id = re.compile(r"[a-zA-Z0-9_-]{1,40}").fullmatch
+ENDS_WITH_THE_MODEL = "the last turn is the model's, which this API would go on with"
 _COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -23,6 +24,8 @@ class Turn:
     """Text and media from the user; text and calls from the model."""
     results: list[FunctionResult]
     """Of the calls in the turn before, in their order. They come before the parts."""
+    instructions: tuple[str, ...] = ()
+    """The system messages that follow it."""
 
 
 class Conversation:
@@ -55,9 +58,15 @@ class Conversation:
     def single_call(self) -> bool:
         return self.prompt.single_call and bool(self.functions) and self.prompt.tool_choice != "none"
 
+    def all_instructions(self) -> list[str]:
+        """For an API that takes them only at the start."""
+        if later := [text for turn in self.turns for text in turn.instructions]:
+            self.hints["position of a system message"] = True
+        return self.instructions + later
+
     def require_a_question(self) -> None:
         if not self.turns[-1].by_user:
-            raise Skipped("the last message is the model's, which this API would go on with")
+            raise Skipped(ENDS_WITH_THE_MODEL)
 
     def require_names(self, pattern: str) -> None:
         if not all(re.fullmatch(pattern, each.name, re.ASCII) for each in self.functions):
@@ -68,9 +77,11 @@ class Conversation:
             if type(part) is not Text:
                 raise Skipped("the instructions hold more than text")
             if part.text:
-                self.instructions.append(part.text)
-                if self.turns:
-                    self.hints["position of a system message"] = True
+                if self.turns:  # and after any results that are due, which nothing may part from their calls
+                    turn = self._turn(True) if self._due else self.turns[-1]
+                    turn.instructions += (part.text,)
+                else:
+                    self.instructions.append(part.text)
 
     def _add(self, by_user: bool, parts: list[Part]) -> None:
         for part in parts:
@@ -90,7 +101,7 @@ class Conversation:
                 raise Skipped("a message holds a part that its role cannot have")
 
     def _turn(self, by_user: bool) -> Turn:
-        if not self.turns or self.turns[-1].by_user is not by_user:
+        if not self.turns or self.turns[-1].by_user is not by_user or self.turns[-1].instructions:
             self.turns.append(Turn(by_user, [], self._due))
             self._due = []
         return self.turns[-1]
@@ -115,6 +126,8 @@ class Conversation:
             raise Skipped("a tool result holds more than text and media")
         if self._due:
             self._turn(True)
+        elif self.turns[-1].parts:
+            self.hints["position of a tool result"] = True
 
 
 def arguments_of(call: FunctionCall) -> Json:
@@ -125,5 +138,5 @@ def arguments_of(call: FunctionCall) -> Json:
 
 
 def require_common_image(image: Media) -> None:
-    if image.data and image.mime_type not in _COMMON_IMAGES:
+    if (image.data or image.mime_type.startswith("image/")) and image.mime_type not in _COMMON_IMAGES:
         raise Skipped("this API takes only PNG, JPEG, GIF and WebP images")

@@ -29,7 +29,7 @@ class Translation(NamedTuple):
             raise Skipped("its client sends to a path whose answers tryspan cannot read")
         return fresh.replace(
             request=fresh.request.replace(dropped=tuple(sorted(self.conversation.hints))),
-            for_caller=partial(translated_reply, self.call, self.conversation.call_ids),
+            for_caller=partial(translated_reply, self.call, self.conversation),
         )
 
 
@@ -39,9 +39,7 @@ class TranslatingRouter(Router):
         raise NotImplementedError
 
     def first(self, call: Call) -> Call:
-        api, body = dialect_of(call).api, call.request.body
-        changes = api and body and api.without_translated(body, call.request.content)
-        return call.with_body(**changes) if changes else call
+        return without_translated(call)
 
     def translates(self, call: Call, fallback: Fallback) -> bool:
         return self.api_of(call, fallback)[0] is not None
@@ -50,10 +48,10 @@ class TranslatingRouter(Router):
         api, provider = self.api_of(call, fallback)
         if api is None:
             return super().check(call, fallback)
-        if dialect_of(call).api is None:
+        if (own := dialect_of(call).api) is None:
             raise Skipped("this kind of request is not translated")
         if call.dialect.stores_reply(call.request.body or {}) and not fallback.assume_stateless:
-            raise Skipped("a later request may name this answer; pass store=False, or set assume_stateless=True")
+            raise Skipped(f"a later request may name this answer; {own.to_be_stateless}")
         if thoroughly:
             translate(call, api, provider, "")
         return None
@@ -61,6 +59,14 @@ class TranslatingRouter(Router):
 
 def dialect_of(call: Call) -> Dialect:
     return cast(Dialect, call.dialect)
+
+
+def without_translated(call: Call) -> Call:
+    api, body = dialect_of(call).api, call.request.body
+    if not (changes := api and body and api.without_translated(body, call.request.content)):
+        return call
+    call, settings = call.with_body(**changes), [name for name, value in changes.items() if type(value) is not list]
+    return call.replace(request=call.request.replace(dropped=(*call.request.dropped, *settings)))
 
 
 def translate(call: Call, api: Api, provider: str, model: str) -> Translation:

@@ -121,17 +121,20 @@ def _messages(turn: Turn) -> Iterator[Json]:
         if any(type(part) is Media for part in result.parts):
             raise Skipped("this API takes only text as a tool's result")
         yield {"role": "tool", "tool_call_id": result.id, "content": _content(shared.result_parts(result))}
-    if turn.by_user:
-        if turn.parts:
-            yield {"role": "user", "content": _content(turn.parts)}
-        return
+    if turn.parts:
+        yield {"role": "user", "content": _content(turn.parts)} if turn.by_user else _assistant_message(turn)
+    for text in turn.instructions:
+        yield {"role": "system", "content": text}
+
+
+def _assistant_message(turn: Turn) -> Json:
     calls = [
         {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": shared.arguments_text(part)}}
         for part in turn.parts
         if type(part) is FunctionCall
     ]
     message = {"role": "assistant", "content": _content([part for part in turn.parts if type(part) is Text]) or None}
-    yield {**message, "tool_calls": calls} if calls else message
+    return {**message, "tool_calls": calls} if calls else message
 
 
 def _content(parts: list[Part]) -> str | list[Json]:

@@ -113,7 +113,7 @@ class Responses(Dialect):
         if name in ("response.output_item.added", "response.output_item.done"):
             item = as_dict(data.get("item"))
             if item.get("type") in ("message", "reasoning"):
-                return [PROGRESS]
+                return [_phase(item) if name.endswith("added") and item["type"] == "message" else PROGRESS]
             if name.endswith("added") and item.get("type") not in _WRITTEN:
                 return [OUTPUT]  # who runs a built-in tool, and on what, is known when it is done
             return _item_events(item, slot)
@@ -169,6 +169,10 @@ class ResumedResponse(Responses):
         return None
 
 
+def _phase(message: Json) -> Event:
+    return Kind.PROGRESS, message.get("phase") == "commentary", 0
+
+
 def _item_events(item: Json, slot: int) -> list[Event]:
     kind = item.get("type")
     if kind != "message":
@@ -176,7 +180,7 @@ def _item_events(item: Json, slot: int) -> list[Event]:
             return [OUTPUT]
         piece = ToolPiece(slot, call.id, call.name, call.arguments, True, kind != "custom_tool_call")
         return [(Kind.TOOL, piece._replace(is_function=call.is_function), 0)]
-    return [
+    return [_phase(item)] + [
         (Kind.TEXT, as_text(part.get("text")), 0)
         if part["type"] == "output_text"
         else (Kind.REFUSAL, as_text(part.get("refusal")), 0)

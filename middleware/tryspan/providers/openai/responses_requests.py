@@ -7,7 +7,18 @@ from typing import Any
 
 from ...core.errors import Skipped
 from ...core.json_values import as_dicts, as_text, nested
-from ...core.prompt import Foreign, Function, FunctionCall, FunctionResult, Media, Message, Part, Reasoning, Text
+from ...core.prompt import (
+    Foreign,
+    Function,
+    FunctionCall,
+    FunctionResult,
+    JsonOutput,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+)
 from ...core.values import Json
 from ..neutral.api import OUR_MARK, Api, model_in_body
 from ..neutral.conversation import Conversation, Turn
@@ -103,8 +114,12 @@ def _write(conversation: Conversation, _provider: str) -> Json:
     prompt = conversation.prompt
     if prompt.stops:
         raise Skipped("this API has no stop sequences")
-    body: Json = {"instructions": "\n\n".join(conversation.instructions)} if conversation.instructions else {}
-    body |= {"input": [item for turn in conversation.turns for item in _items(turn)], "store": False}
+    items = [item for turn in conversation.turns for item in _items(turn)]
+    body: Json = {"input": items, "store": False}
+    if (instructions := "\n\n".join(conversation.instructions)) and prompt.output == JsonOutput():
+        items.insert(0, _system(instructions))  # JSON mode looks for the word in the input alone
+    elif instructions:
+        body = {"instructions": instructions, **body}
     if functions := shared.functions_of(conversation):
         body["tools"] = [
             {"type": "function", **written, "strict": function.strict}
@@ -129,6 +144,11 @@ def _items(turn: Turn) -> Iterator[Json]:
             yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments}
         else:
             yield {"type": "message", "role": "assistant", "content": _content([part])}
+    yield from map(_system, turn.instructions)
+
+
+def _system(text: str) -> Json:
+    return {"type": "message", "role": "system", "content": text}
 
 
 def _content(parts: list[Part]) -> str | list[Json]:
@@ -166,5 +186,6 @@ RESPONSES = Api(
     lambda path: path.removesuffix("/responses"),
     shared.key_headers,
     "openai",
+    to_be_stateless="pass store=False, or set assume_stateless=True",
     without_translated=_without_translated,
 )
