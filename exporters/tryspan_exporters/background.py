@@ -24,7 +24,7 @@ class Worker:
         atexit.register(lambda: stop(*_workers))  # runs before a joined provider's hook, and stops all at once
 
     def start(self) -> None:
-        self._jobs: SimpleQueue[tuple[Callable[[], object], threading.Event]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Callable[[], object], threading.Event] | None] = SimpleQueue()
         threading.Thread(target=self._run, name="tryspan-export", daemon=True).start()
 
     def submit(self, job: Callable[[], object]) -> threading.Event:
@@ -34,10 +34,11 @@ class Worker:
     def flush_within(self, seconds: float) -> bool:
         return self in _workers and self.submit(self.flush).wait(min(seconds, threading.TIMEOUT_MAX))
 
+    def end(self) -> None:
+        self._jobs.put(None)
+
     def _run(self) -> None:
-        job = None
-        while job is not self.shutdown:
-            job, done = self._jobs.get()
+        for job, done in iter(self._jobs.get, None):
             try:
                 job()
             finally:
@@ -62,19 +63,31 @@ class _Grace:
 
 
 _workers: list[Worker] = []
+_stopping: list[Worker] = []
 _grace = _Grace()
 
 
 def stop(*workers: Worker) -> None:
     jobs = {worker: worker.submit(worker.shutdown) for worker in workers if worker in _workers}
     if jobs:
+        _stopping.extend(jobs)
         _workers[:] = [worker for worker in _workers if worker not in jobs]
         for other in _workers:  # exit is probably near, and may find the grace used up
             other.submit(other.flush)
         _grace.wait(jobs)
+        for worker in jobs:
+            _stopping.remove(worker)
+            worker.end()
+
+
+def flush_all() -> None:
+    """Also waits for shutdowns under way. Safe in a signal handler: the SDK's locks are taken on other threads."""
+    jobs = {worker: worker.submit(worker.flush) for worker in _workers}
+    _grace.wait(jobs | {worker: worker.submit(lambda: None) for worker in _stopping})
 
 
 def _restart() -> None:
+    _stopping.clear()
     for worker in _workers:
         worker.start()
 

@@ -1,34 +1,32 @@
-"""One signal's connection to a collector: the SDK's OTLP exporter, with its failures reported once."""
+"""One signal's connection to a backend: the SDK's exporter, with its failures reported once."""
 
 from __future__ import annotations
 
 import logging
 import os
-from importlib import import_module
 from typing import Any
 
 from .background import GRACE
+from .loading import load
 from .notices import warn_once
 from .sdk_logs import describe, diverted, reason_in
-from .settings import GRPC, Destination
+from .settings import Destination
 
-_EXPORTERS = {"traces": ("trace_exporter", "OTLPSpanExporter"), "metrics": ("metric_exporter", "OTLPMetricExporter")}
-_COMPRESSIONS = {"none": "NoCompression", "gzip": "Gzip", "deflate": "Deflate"}
-# How a backend for traces alone, such as Jaeger, answers metrics. None: the application has silenced the SDK's log.
-_NO_SUCH_SIGNAL = ("HTTP 404", "gRPC UNIMPLEMENTED", None)
+# How a backend for traces alone, such as Jaeger or Phoenix, answers metrics. None: the SDK's log has been silenced.
+_NO_SUCH_SIGNAL = ("HTTP 404", "HTTP 405", "HTTP 501", "gRPC UNIMPLEMENTED", None)
 
 
 class Link:
-    def __init__(self, to: Destination) -> None:
+    def __init__(self, to: Destination, exporter: Any) -> None:
         self._to = to
-        self._exporters = {os.getpid(): _exporter(to)}
+        self._exporters = {os.getpid(): exporter}
         self._records: list[logging.LogRecord] = []
 
     @property
     def exporter(self) -> Any:
         """A forked child must neither use its parent's connection nor close it."""
         if (pid := os.getpid()) not in self._exporters:
-            self._exporters[pid] = _exporter(self._to)
+            self._exporters[pid] = load(self._to)
         return self._exporters[pid]
 
     def send(self, batch: object) -> bool:
@@ -39,7 +37,7 @@ class Link:
                 reason = reason_in(self._records)
             except Exception as error:
                 reason = describe(error)
-        if self._to.signal == "traces" or self._to.own_endpoint or reason not in _NO_SUCH_SIGNAL:
+        if not (self._to.optional and reason in _NO_SUCH_SIGNAL):
             self.report(reason or "the export failed")
         return False
 
@@ -49,19 +47,7 @@ class Link:
     def report(self, reason: str) -> None:
         to = self._to
         warn_once(
-            to.address,
-            f"could not send {to.signal} to the collector at {to.address} over {to.protocol} ({reason}). Calls are "
-            "not affected, but telemetry is being lost. Check the collector and the OTEL_EXPORTER_OTLP_* variables. "
-            "This is reported only once.",
+            to.label,
+            f"could not send {to.signal} to {to.label} ({reason}). Calls are not affected, but telemetry is being "
+            "lost. Check the backend and the OTEL_EXPORTER_* variables. This is reported only once.",
         )
-
-
-def _exporter(to: Destination) -> Any:
-    """Only the protocol in use is imported: gRPC is slow to load, and starts threads."""
-    grpc = to.protocol == GRPC
-    package = f"opentelemetry.exporter.otlp.proto.{'grpc' if grpc else 'http'}"
-    module, name = _EXPORTERS[to.signal]
-    compression = getattr(import_module("grpc" if grpc else package).Compression, _COMPRESSIONS[to.compression])
-    plain = {"insecure": True} if grpc and to.endpoint.lower().startswith("http://") else {}
-    exporter = getattr(import_module(f"{package}.{module}"), name)
-    return exporter(endpoint=to.endpoint, headers=to.headers, timeout=to.timeout, compression=compression, **plain)

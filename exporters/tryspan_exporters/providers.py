@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from opentelemetry import metrics, trace
@@ -16,8 +17,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from tryspan.core.options import check_type
 
 from . import settings
+from .loading import setting_up
 from .notices import warn_once
-from .otlp import MetricSender, SpanSender
+from .senders import SpanSender, metric_reader
+from .settings import Destination
+from .sigterm import flush_on_sigterm
 from .waterfall import WaterfallExporter
 
 _added: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
@@ -34,10 +38,11 @@ def configure(
     tracer_provider: trace.TracerProvider | None = None,
     meter_provider: metrics.MeterProvider | None = None,
 ) -> None:
-    """Send traces and metrics over OTLP, as the OTEL_* variables say. A keyword wins over its variable.
+    """Send traces and metrics as the OTEL_* variables say, by default over OTLP. A keyword wins over its variable.
 
     `console=True` draws each call as a waterfall, and sends OTLP only where an endpoint is set. A provider that is
-    given, or already global, is joined. A second call adds only what the first did not.
+    given, or already global, is joined. A second call adds only what the first did not. What is still queued is sent
+    at exit, and before SIGTERM ends the process.
     """
     for name, value in {"service_name": service_name, "endpoint": endpoint, "protocol": protocol}.items():
         check_type(name, value, str)
@@ -47,32 +52,46 @@ def configure(
     if settings.disabled():
         return
 
-    # Everything is read first, so that a bad value leaves nothing half set up.
-    exporters = {"traces": settings.exporters("traces", "console"), "metrics": settings.exporters("metrics")}
-    to = {
-        signal: settings.destination(signal, endpoint, protocol, headers)
-        for signal, names in exporters.items()
-        if "otlp" in names and (not console or settings.has_endpoint(signal, endpoint))
+    # Everything is read first, so that a bad keyword leaves nothing half set up.
+    keywords = settings.Keywords(console, endpoint, protocol, headers)
+    for_traces, for_metrics = keywords.destinations("traces"), keywords.destinations("metrics")
+    processors: dict[str, Callable[[], object]] = {
+        to.purpose: partial(SpanSender, to) for to in for_traces if to.exporter != "console"
     }
-    console = console or "console" in exporters["traces"]
+    if console or any(to.exporter == "console" for to in for_traces):
+        processors["waterfalls"] = lambda: SimpleSpanProcessor(WaterfallExporter())
 
-    with _lock:
+    with _lock, setting_up("telemetry"):
         tracers = tracer_provider or trace.get_tracer_provider()
         resource = _resource(tracers, service_name)
-        if isinstance(tracers, trace.ProxyTracerProvider) and (console or "traces" in to):
-            trace.set_tracer_provider(tracers := TracerProvider(resource=resource))
-        if console:
-            _add(tracers, "add_span_processor", "waterfalls", lambda: SimpleSpanProcessor(WaterfallExporter()))
-        if "traces" in to:
-            _add(tracers, "add_span_processor", "OTLP traces", lambda: SpanSender(to["traces"]))
-        if "metrics" in to:
-            meters = meter_provider or metrics.get_meter_provider()
-            if isinstance(meters, _ProxyMeterProvider):
-                # No exit hook of its own, which would run before the one that stops both signals at once.
-                meters = MeterProvider([MetricSender(to["metrics"])], resource, shutdown_on_exit=False)
-                metrics.set_meter_provider(meters)
-                _added[meters] = {"OTLP metrics"}
-            _add(meters, "add_metric_reader", "OTLP metrics", lambda: MetricSender(to["metrics"]))
+        with setting_up("traces"):
+            if isinstance(tracers, trace.ProxyTracerProvider) and processors:
+                trace.set_tracer_provider(tracers := TracerProvider(resource=resource))
+            for what, make in processors.items():
+                _add(tracers, "add_span_processor", what, make)
+        if for_metrics:
+            with setting_up("metrics"):
+                _add_metrics(meter_provider or metrics.get_meter_provider(), for_metrics, resource)
+        if for_traces or for_metrics:
+            flush_on_sigterm()
+
+
+def _add_metrics(meters: metrics.MeterProvider, destinations: list[Destination], resource: Resource) -> None:
+    makers = {to.purpose: partial(metric_reader, to) for to in destinations}
+    if not isinstance(meters, _ProxyMeterProvider):
+        for what, make in makers.items():
+            _add(meters, "add_metric_reader", what, make)
+        return
+    MeterProvider([], resource, shutdown_on_exit=False)  # if its variables are bad, fail before a reader starts
+    readers = {}
+    for what, make in makers.items():
+        with setting_up(what):
+            readers[what] = make()
+    if readers:
+        # No exit hook of its own, which would run before the one that stops both signals at once.
+        meters = MeterProvider(list(readers.values()), resource, shutdown_on_exit=False)
+        metrics.set_meter_provider(meters)
+        _added[meters] = set(readers)
 
 
 def _resource(tracers: trace.TracerProvider, service_name: str | None) -> Resource:
@@ -89,8 +108,9 @@ def _add(provider: object, method: str, what: str, make: Callable[[], object]) -
     if what in added:
         return
     if add := getattr(provider, method, None):
-        add(make())
-        added.add(what)
+        with setting_up(what):
+            add(make())
+            added.add(what)
     else:
         kind = type(provider).__name__
         warn_once(what, f"{what} are not set up: the application's {kind} has no {method}(). It keeps its exporters.")

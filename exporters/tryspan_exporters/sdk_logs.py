@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from http import HTTPStatus
 
+from .notices import warn_once
+
 _heard: ContextVar[list[logging.LogRecord] | None] = ContextVar("tryspan_sdk_logs", default=None)
 _STATUSES = {key: f"HTTP {status.value}" for status in HTTPStatus for key in (status.value, status.phrase)}
 
 
 @contextmanager
-def diverted() -> Iterator[list[logging.LogRecord]]:
-    """Collects what the SDK logs in this block. The application's own exporters are heard as before."""
+def diverted(*, relay: bool = False) -> Iterator[list[logging.LogRecord]]:
+    """Collects what the SDK logs in this block. The application's own exporters are heard as before.
+
+    `relay` passes each complaint on once, without the values that it quotes.
+    """
     records: list[logging.LogRecord] = []
     token = _heard.set(records)
     try:
         yield records
     finally:
         _heard.reset(token)
+        for record in records:
+            if relay and record.levelno >= logging.WARNING:
+                warn_once(record.msg, f"the OpenTelemetry SDK says: {re.sub('%[a-z]', '...', record.msg)}")
 
 
 def reason_in(records: list[logging.LogRecord]) -> str | None:
@@ -50,6 +59,7 @@ def _divert(record: logging.LogRecord) -> bool:
 
 for _name in (
     "exporter.otlp.proto.grpc.exporter",
+    "exporter.otlp.proto.http._common",
     "exporter.otlp.proto.http.metric_exporter",
     "exporter.otlp.proto.http.trace_exporter",
     "sdk._shared_internal",

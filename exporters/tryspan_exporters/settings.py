@@ -1,114 +1,136 @@
-"""The OTEL_* variables, read and checked. Case and outer spaces do not matter, and empty means unset."""
+"""Which exporters the OTEL_* variables and `configure`'s keywords ask for. The SDK reads the rest itself."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from math import inf
-from typing import NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.util.re import parse_env_headers
 
+from .notices import warn_once
 from .sdk_logs import diverted
 
 HTTP, GRPC = "http/protobuf", "grpc"
 _DEFAULT_ENDPOINTS = {HTTP: "http://localhost:4318", GRPC: "http://localhost:4317"}
-
-
-class _Setting(NamedTuple):
-    name: str
-    value: str
-
-    def choice(self, *allowed: str) -> str:
-        """The first one is the default."""
-        value = self.value.strip().lower() or allowed[0]
-        if value not in allowed:
-            raise ValueError(f"{self.name} must be {' or '.join(allowed)}, not {self.value!r}")
-        return value
+_EXPORTERS = {HTTP: "otlp_proto_http", GRPC: "otlp_proto_grpc"}
+_PROTOCOLS = {name: protocol for protocol, name in _EXPORTERS.items()}
 
 
 @dataclass(frozen=True)
 class Destination:
     signal: str
-    protocol: str
-    endpoint: str = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
-    address: str  # host and port: all of the endpoint that is safe to show
-    timeout: float
-    compression: str
-    own_endpoint: bool  # named for this signal alone
+    exporter: str  # the name of its entry point
+    label: str  # for messages: of a URL, only the host and port are safe to show
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    optional: bool = False  # metrics that only follow the traces, to a backend that may take none
+
+    @property
+    def purpose(self) -> str:
+        return f"{'OTLP' if self.exporter in _PROTOCOLS else self.exporter} {self.signal}"
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """A bad keyword is a mistake in the program, and raises. A bad variable only warns."""
+
+    console: bool = False
+    endpoint: str | None = field(default=None, repr=False)
+    protocol: str | None = None
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
+
+    def destinations(self, signal: str) -> list[Destination]:
+        names = [each.strip() for each in _variable(f"OTEL_{signal.upper()}_EXPORTER").lower().split(",")]
+        found = [
+            self._otlp(signal, name)
+            if name == "otlp" or name in _PROTOCOLS
+            else Destination(signal, name, f"the {name} exporter")
+            for name in list(filter(None, names)) or ["otlp"]
+            if name != "none"
+        ]
+        return list(filter(None, found))
+
+    def _otlp(self, signal: str, exporter: str) -> Destination | None:
+        source, url = _setting(signal, "endpoint", self.endpoint)
+        if self.console and not url:
+            return None
+        protocol = _PROTOCOLS.get(exporter) or self._protocol(signal)
+        url, own = url or _DEFAULT_ENDPOINTS[protocol], signal.upper() in source
+        if not (address := _address(url, protocol)):
+            hint = ", with any credentials in headers" if protocol == GRPC else ""
+            _refuse(source, f"a URL such as {_DEFAULT_ENDPOINTS[protocol]}{hint}", "Nothing is sent there.")
+            return None
+        if protocol == HTTP and not own:
+            parts = urlsplit(url)
+            url = parts._replace(path=f"{parts.path.rstrip('/')}/v1/{signal}").geturl()
+        options: dict[str, Any] = {"endpoint": url}
+        if protocol == GRPC and url.lower().startswith("http://"):
+            options["insecure"] = True
+        if self.headers:  # most releases of the exporters would drop the variable's
+            with diverted(relay=True):
+                inherited = parse_env_headers(_setting(signal, "headers")[1], liberal=True)
+            options["headers"] = {**inherited, **{name.lower(): value for name, value in self.headers.items()}}
+        label = f"the collector at {address} over {protocol}"
+        return Destination(signal, _EXPORTERS[protocol], label, options, optional=signal == "metrics" and not own)
+
+    def _protocol(self, signal: str) -> str:
+        source, value = _setting(signal, "protocol", self.protocol)
+        if (protocol := value.lower() or HTTP) in _EXPORTERS:
+            return protocol
+        _refuse(source, f"{HTTP} or {GRPC}, not {value!r}", f"Using {HTTP}.")
+        return HTTP
 
 
 def disabled() -> bool:
-    return _variable("OTEL_SDK_DISABLED").choice("false", "true") == "true"
+    value = _variable("OTEL_SDK_DISABLED")
+    if value.lower() not in ("", "false", "true"):
+        _refuse("OTEL_SDK_DISABLED", f"false or true, not {value!r}", "Telemetry stays on.")
+    return value.lower() == "true"
 
 
-def exporters(signal: str, *extra: str) -> set[str]:
-    name, value = _variable(f"OTEL_{signal.upper()}_EXPORTER")
-    return {_Setting(name, each).choice("otlp", *extra, "none") for each in value.strip(", ").split(",")}
+@contextmanager
+def tidy_variables() -> Iterator[None]:
+    """Hides outer spaces and empty variables, which mean nothing, but on which parts of the SDK raise."""
+    ours = {name: os.environ[name] for name in os.environ if name.startswith("OTEL_")}
+    untidy = {name: value for name, value in ours.items() if not value or value != value.strip()}
+    for name, value in untidy.items():
+        if value.strip():
+            os.environ[name] = value.strip()
+        else:
+            os.environ.pop(name, None)
+    try:
+        yield
+    finally:
+        os.environ.update(untidy)
 
 
-def has_endpoint(signal: str, endpoint: str | None) -> bool:
-    return bool(_otlp(signal, "endpoint", endpoint).value)
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
 
 
-def destination(
-    signal: str, endpoint: str | None, protocol: str | None, headers: Mapping[str, str] | None
-) -> Destination:
-    protocol = _otlp(signal, "protocol", protocol).choice(HTTP, GRPC)
-    name, url = _otlp(signal, "endpoint", endpoint)
-    url, own = url or _DEFAULT_ENDPOINTS[protocol], signal.upper() in name
-    address = _address(name, url, protocol)
-    if protocol == HTTP and not own:
-        parts = urlsplit(url)
-        url = parts._replace(path=f"{parts.path.rstrip('/')}/v1/{signal}").geturl()
-    return Destination(
-        signal=signal,
-        protocol=protocol,
-        endpoint=url,
-        headers=_headers(_otlp(signal, "headers")) | {key.lower(): value for key, value in (headers or {}).items()},
-        address=address,
-        timeout=_seconds(_otlp(signal, "timeout")),
-        compression=_otlp(signal, "compression").choice("none", "gzip", "deflate"),
-        own_endpoint=own,
-    )
-
-
-def _variable(name: str) -> _Setting:
-    return _Setting(name, os.environ.get(name, "").strip())
-
-
-def _otlp(signal: str, option: str, keyword: str | None = None) -> _Setting:
+def _setting(signal: str, option: str, keyword: str | None = None) -> tuple[str, str]:
+    """The name of the keyword or variable that wins, and its value."""
     if keyword and keyword.strip():
-        return _Setting(option, keyword.strip())
-    own = _variable(f"OTEL_EXPORTER_OTLP_{signal}_{option}".upper())
-    return own if own.value else _variable(f"OTEL_EXPORTER_OTLP_{option}".upper())
+        return option, keyword.strip()
+    own = f"OTEL_EXPORTER_OTLP_{signal}_{option}".upper()
+    name = own if _variable(own) else f"OTEL_EXPORTER_OTLP_{option}".upper()
+    return name, _variable(name)
 
 
-def _address(name: str, url: str, protocol: str) -> str:
+def _refuse(source: str, expected: str, consequence: str) -> None:
+    if not source.startswith("OTEL_"):
+        raise ValueError(f"{source} must be {expected}")
+    warn_once(source, f"{source} must be {expected}. {consequence}")
+
+
+def _address(url: str, protocol: str) -> str | None:
     with suppress(ValueError):  # its message can quote a password
         parts = urlsplit(f"http://{url}" if protocol == GRPC and "://" not in url else url)
         if protocol == GRPC and parts.username is not None:
-            raise ValueError("gRPC would take the user for part of the host name")
+            return None  # gRPC would take the user for part of the host name
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return parts.netloc.rpartition("@")[2]
-    hint = ", with any credentials in headers" if protocol == GRPC else ""
-    raise ValueError(f"{name} must be a URL such as {_DEFAULT_ENDPOINTS[protocol]}{hint}")
-
-
-def _headers(setting: _Setting) -> dict[str, str]:
-    with diverted():  # the parser logs an entry that it cannot read, secret and all
-        entries = [parse_env_headers(each, liberal=True) for each in setting.value.split(",") if each.strip()]
-    if not all(entries):
-        raise ValueError(f"{setting.name} must look like name=value,name=value")
-    return {name: value for entry in entries for name, value in entry.items()}
-
-
-def _seconds(setting: _Setting) -> float:
-    with suppress(ValueError):
-        if 0 < (seconds := float(setting.value or 10)) < inf:
-            return seconds
-    raise ValueError(f"{setting.name} must be a positive number of seconds, not {setting.value!r}")
+    return None

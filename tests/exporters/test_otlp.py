@@ -319,32 +319,103 @@ def test_a_disabled_sdk_is_left_alone(run):
     assert "ProxyTracerProvider" in run.out
 
 
+@given(scenario("phoenix", "configure(); work()", answers=(200, 405)))
+def test_a_405_for_metrics_is_no_loss(run):
+    assert (run.names, "metrics" in run.headers, run.err) == (["work"], True, "")
+
+
+def unserved(name, value, *, says=None, traces=True, metrics=True):
+    run = scenario(f"{name}={value}", "configure(); configure(); work()", **{name: value})
+    return pytest.param(run, says or name, traces, metrics, id=run)
+
+
 @pytest.mark.parametrize(
-    ("name", "value"),
+    ("run", "says", "traces", "metrics"),
     [
-        ("OTEL_SDK_DISABLED", "yes"),
-        ("OTEL_TRACES_EXPORTER", "otlp,zipkin"),
-        ("OTEL_METRICS_EXPORTER", "prometheus"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:1"),
-        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://me:{SECRET}/@127.0.0.1:1"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", f"a=b,Authorization: Bearer {SECRET}"),
-        *(("OTEL_EXPORTER_OTLP_TIMEOUT", value) for value in ("10s", "0", "nan")),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
+        unserved("OTEL_SDK_DISABLED", "yes"),
+        unserved("OTEL_TRACES_EXPORTER", "absent,otlp"),
+        unserved("OTEL_METRICS_EXPORTER", "absent", metrics=False),
+        unserved("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        unserved("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://me:{SECRET}/@127.0.0.1:1", traces=False),
+        unserved("OTEL_EXPORTER_OTLP_HEADERS", f"a=b,Authorization: Bearer {SECRET}", says="Header format invalid"),
+        unserved("OTEL_BSP_MAX_QUEUE_SIZE", "-1", says="could not set up OTLP traces", traces=False),
+        unserved("OTEL_SPAN_EVENT_COUNT_LIMIT", "many", traces=False),
+        unserved("OTEL_METRICS_EXEMPLAR_FILTER", "some", says="could not set up metrics", metrics=False),
     ],
+    indirect=["run"],
 )
-def test_a_value_that_cannot_be_served_names_its_variable(monkeypatch, name, value):
+def test_what_cannot_be_served_warns_once_and_the_rest_arrives(run, says, traces, metrics):
+    (report,) = run.err.splitlines()
+    assert says in report
+    assert SECRET not in report
+    assert (run.names == ["work"], "work" in run.metrics) == (traces, metrics)
+
+
+# A package with a span exporter, and with a reader that is scraped, as that of Prometheus is.
+PLUGINS = """
+    import pathlib, tempfile
+    from opentelemetry.sdk.trace.export import ConsoleSpanExporter
+
+    class Scraped(InMemoryMetricReader):
+        def __init__(self):
+            super().__init__()
+            readers.append(self)
+
+    readers = []
+    with tempfile.TemporaryDirectory() as folder:
+        (info := pathlib.Path(folder, "plugins-1.dist-info")).mkdir()
+        (info / "METADATA").write_text("Name: plugins")
+        (info / "entry_points.txt").write_text('''
+            [opentelemetry_traces_exporter]
+            zipkin = __main__:ConsoleSpanExporter
+            [opentelemetry_metrics_exporter]
+            prometheus = __main__:Scraped
+        ''')
+        sys.path.insert(0, folder)
+        configure()
+        configure()
+    work()
+    (reader,) = readers
+    print("scraped", reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].name)
+"""
+
+
+@given(scenario("plugins", PLUGINS, OTEL_TRACES_EXPORTER="zipkin,otlp_proto_http", OTEL_METRICS_EXPORTER="prometheus"))
+def test_any_installed_exporter_is_loaded_by_its_name(run):
+    assert (run.out.count('"name": "work"'), run.out.count("scraped work")) == (1, 1)
+    assert (run.names, run.metrics, run.err) == (["work"], {}, "")
+
+
+@given(
+    scenario(
+        "untidy, grpc",
+        "before = dict(os.environ); configure(headers={'X-Key': 'k'}); assert os.environ == before; work()",
+        GRPC,
+        OTEL_EXPORTER_OTLP_HEADERS="x-key=old,x-team=b",
+        OTEL_EXPORTER_OTLP_COMPRESSION="",
+        OTEL_EXPORTER_OTLP_TIMEOUT=" ",
+        OTEL_METRICS_EXEMPLAR_FILTER="always_off ",
+    )
+)
+def test_empty_variables_are_unset_and_the_keywords_headers_add_to_the_variables(run):
+    assert (run.names, list(run.metrics), run.err) == (["work"], ["work"], "")
+    assert (run.headers["traces"]["x-key"], run.headers["traces"]["x-team"]) == ("k", "b")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("protocol", "http"), ("endpoint", "127.0.0.1:1"), ("endpoint", f"http://me:{SECRET}/@[::1]")]
+)
+def test_a_bad_keyword_raises(monkeypatch, name, value):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", Collector(HTTP).url)
-    monkeypatch.setenv(name, value)
     with pytest.raises(ValueError, match=f"^{name} must") as caught:
-        tryspan_exporters.configure()
+        tryspan_exporters.configure(**{name: value})
     assert SECRET not in f"{caught.value} {caught.value.__context__}"
 
 
 def test_default_endpoints_and_the_forms_of_a_grpc_one():
     def endpoint(url, protocol):
-        return settings.destination("traces", url, protocol, None).endpoint
+        (to,) = settings.Keywords(endpoint=url, protocol=protocol).destinations("traces")
+        return to.options["endpoint"]
 
     assert endpoint(None, None) == "http://localhost:4318/v1/traces"
     assert endpoint(None, GRPC) == "http://localhost:4317"

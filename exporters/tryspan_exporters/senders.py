@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from opentelemetry.sdk.metrics.export import (
     MetricExporter,
     MetricExportResult,
+    MetricReader,
     MetricsData,
     PeriodicExportingMetricReader,
 )
@@ -15,13 +16,14 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 
 from .background import Worker, stop
 from .link import Link
+from .loading import load
 from .sdk_logs import diverted
 from .settings import Destination
 
 
 class SpanSender(BatchSpanProcessor):
     def __init__(self, to: Destination) -> None:
-        self._link = Link(to)
+        self._link = Link(to, load(to))
         super().__init__(_Spans(self._link))
         self._worker = Worker(super().force_flush, super().shutdown, self._link.late)
 
@@ -38,9 +40,13 @@ class SpanSender(BatchSpanProcessor):
         stop(self._worker)
 
 
-class MetricSender(PeriodicExportingMetricReader):
-    def __init__(self, to: Destination) -> None:
-        link = Link(to)
+def metric_reader(to: Destination) -> MetricReader:
+    loaded = load(to)
+    return loaded if isinstance(loaded, MetricReader) else _MetricSender(Link(to, loaded))  # Prometheus is a reader
+
+
+class _MetricSender(PeriodicExportingMetricReader):
+    def __init__(self, link: Link) -> None:
         super().__init__(_Metrics(link))
         self._worker = Worker(super().force_flush, super().shutdown, link.late)
 
@@ -64,7 +70,7 @@ class _Spans(SpanExporter):
 
 class _Metrics(MetricExporter):
     def __init__(self, link: Link) -> None:
-        # The OTLP exporter has read these from their OTEL_* variables.
+        # The exporter has read these from their OTEL_* variables.
         super().__init__(link.exporter._preferred_temporality, link.exporter._preferred_aggregation)
         self._link = link
 
