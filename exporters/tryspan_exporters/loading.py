@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,5 +34,6 @@ def setting_up(what: str) -> Iterator[None]:
     except _NotInstalled as error:
         warn_once(str(error), f"{error}. It is left out.")
     except Exception as error:
-        reason = ", ".join([str(describe(error)), *re.findall(r"\bOTEL_[A-Z_]+", str(error))])
+        kind = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else describe(error)
+        reason = ", ".join([str(kind), *re.findall(r"\bOTEL_[A-Z_]+", str(error))])  # the rest could be secret
         warn_once(reason, f"could not set up {what} ({reason}). Calls are not affected. Check the OTEL_* variables.")

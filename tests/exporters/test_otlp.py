@@ -1,5 +1,7 @@
 """`configure()` against receivers on loopback. Every scenario is a process, and they run side by side."""
 
+import errno
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from textwrap import dedent
@@ -10,7 +12,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from support.collector import EXAMPLE, GRPC, HTTP, PROTOCOLS, Collector, python, values
 
 import tryspan_exporters
-from tryspan_exporters import settings
+from tryspan_exporters import loading, notices, settings
 
 SECRET = "s3cret"
 PRELUDE = """
@@ -145,7 +147,7 @@ REASONS = {
     scenario("silent, shut down by hand, grpc", BY_HAND, GRPC, answers=SILENT): "not done 2 s after",
     scenario("silent, forked", FORKED.format(""), answers=SILENT): "not done 2 s after",
     scenario("silent, full queue", FLOOD, answers=SILENT, **SMALL_QUEUE): "queue of spans is full",
-    scenario("timeout", JOINED, answers=SILENT, OTEL_EXPORTER_OTLP_TIMEOUT=" 0.2 "): "(time",
+    scenario("timeout", JOINED, answers=SILENT, OTEL_EXPORTER_OTLP_TIMEOUT=" 1 "): "(time",
     scenario("busy", "configure(); work()", answers=(503, 503), **WITH_SECRETS): "HTTP 503",
     scenario(
         "denied, grpc", "configure(); work()", GRPC, answers=(401, 401), OTEL_EXPORTER_OTLP_HEADERS=f"x-key={SECRET}"
@@ -339,7 +341,7 @@ def unserved(name, value, *, says=None, traces=True, metrics=True):
         unserved("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://me:{SECRET}/@127.0.0.1:1", traces=False),
         unserved("OTEL_EXPORTER_OTLP_HEADERS", f"a=b,Authorization: Bearer {SECRET}", says="Header format invalid"),
         unserved("OTEL_BSP_MAX_QUEUE_SIZE", "-1", says="could not set up OTLP traces", traces=False),
-        unserved("OTEL_SPAN_EVENT_COUNT_LIMIT", "many", traces=False),
+        unserved("OTEL_SPAN_EVENT_COUNT_LIMIT", "many", says="could not set up traces", traces=False),
         unserved("OTEL_METRICS_EXEMPLAR_FILTER", "some", says="could not set up metrics", metrics=False),
     ],
     indirect=["run"],
@@ -349,6 +351,21 @@ def test_what_cannot_be_served_warns_once_and_the_rest_arrives(run, says, traces
     assert says in report
     assert SECRET not in report
     assert (run.names == ["work"], "work" in run.metrics) == (traces, metrics)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (ValueError(f"OTEL_SOME_LIMIT cannot be {SECRET}"), "ValueError, OTEL_SOME_LIMIT"),
+        (OSError(errno.EADDRINUSE, SECRET), os.strerror(errno.EADDRINUSE)),
+    ],
+)
+def test_a_failed_set_up_gives_its_reason_and_no_value(monkeypatch, caplog, error, reason):
+    monkeypatch.setattr(notices, "_given", {})
+    with loading.setting_up("metrics"):
+        raise error
+    (report,) = caplog.messages
+    assert f"could not set up metrics ({reason})." in report
 
 
 # A package with a span exporter, and with a reader that is scraped, as that of Prometheus is.
