@@ -1,7 +1,10 @@
 """The examples, and the code in the README and the docs, run as they are printed."""
 
+import os
 import re
 import runpy
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from support.loopback import serve
 from support.sdks import httpx
 
 import tryspan
-from tryspan.testing import FakeLLM
+from tryspan.testing import FakeLLM, faults, replies
 from tryspan_exporters import InMemoryExporter
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +32,6 @@ def run(monkeypatch, name, *arguments):
         ("demo.py", r"(?s)A span is.*401 auth.*429 rate_limited.*200 stream_interrupted.*200 completed"),
         ("wrap_a_client.py", r"Hello!\n1 rate_limited req_1 key_\w+\n2 completed"),
         ("agent.py", r"(?s)refund ran.*\[completed: main/gpt-4o-mini, 2 attempt.*Order 42 is refunded"),
-        ("batch_job.py", r"^50 of 50 done"),
         ("own_middleware.py", r"completed with 3 output tokens\nsent a cap of 200"),
         ("own_retry.py", r"1 auth key_\w+\n2 overloaded (key_\w+)\n3 completed \1"),
         ("cache.py", r"once. 1 request.*\nOnly asked once. 0 request"),
@@ -54,6 +56,59 @@ async def test_the_web_endpoint(monkeypatch):
     app = run(monkeypatch, "web_endpoint.py")["app"]
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as browser:
         assert (await browser.get("http://test/ask?q=hi")).text == "Streamed word by word."
+
+
+async def test_the_service(monkeypatch, fake_llm, llm_spans):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, "sk-never-sent")
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    app = run(monkeypatch, "service.py")["app"]
+    look_up = replies.tool_call("order_status", {"order": "42"}, text="One moment. ")
+    fake_llm.script(look_up, replies.text("It has shipped.", usage=(0, 1_000_000)))
+    fake_llm.down("openai")
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test") as browser:
+
+        async def ask(tenant):
+            return await browser.get("/ask?q=42", headers={"x-tenant": tenant})
+
+        assert (await ask("acme")).text == "One moment. It has shipped."
+        assert b"Order 42 has shipped." in fake_llm.requests[-1].content
+        assert len({span.context.trace_id for span in llm_spans.spans}) == 1
+        assert "execute_tool order_status" in [span.name for span in llm_spans.spans]
+        health = (await browser.get("/health")).json()
+        assert [(each["provider"], each["breaker"]) for each in health["targets"]] == [
+            ("openai", "open"),
+            ("anthropic", "closed"),
+        ]
+        assert health["spent"] == {"acme": pytest.approx(5, abs=0.01), "globex": 0}
+        fake_llm.script("Hello")
+        assert [(await ask(tenant)).status_code for tenant in ("acme", "globex", "nobody")] == [429, 200, 403]
+
+
+def test_the_batch_job_goes_on_after_ctrl_c(tmp_path, provider):
+    def answer(http):
+        if b"document 25" in http.content and len(runs) == 1:
+            runs[0].send_signal(signal.SIGINT)
+            http.hang()
+        else:
+            http.play(provider)
+
+    def finish():
+        runs.append(subprocess.Popen(command, env=os.environ | variables, stdout=-1, stderr=-1, text=True))
+        return runs[-1].communicate(timeout=60)
+
+    for number in range(10, 40):
+        (tmp_path / f"{number}.txt").write_text(f"document {number}")
+    provider.always(lambda request: faults.context_length() if "33" in request["input"] else "Short.")
+    command, runs = [sys.executable, ROOT / "examples/batch_job.py", tmp_path, tmp_path / "out"], []
+    with serve(answer) as server:
+        variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "sk-local"}
+        first = int(re.search(r"(\d+) of 30 done for \$", finish()[0])[1])
+        sent = len(server.requests)
+        report, progress = finish()
+    assert first < 29 and len(server.requests) - sent <= 30 - first + 10
+    assert re.search(rf"33.txt: failed.*\n{29 - first} of {30 - first} done.*failures: 1 context_length", report)
+    assert "100%" in progress and [each.read_text() for each in (tmp_path / "out").iterdir()] == ["Short."] * 29
 
 
 def blocks(page, language):

@@ -20,6 +20,7 @@ USAGE_NAMES = (
 )
 """In the order of `Usage.counts`."""
 _USAGE = [f"gen_ai.usage.{name}" for name in USAGE_NAMES]
+PHOENIX_CACHE_WRITES = "llm.token_count.prompt_details.cache_write"  # the only name by which Phoenix prices them
 
 
 def span_name(call: BaseCall) -> str:
@@ -80,6 +81,7 @@ def call_end(journal: Journal) -> Attributes:
         for position, count in enumerate(record.usage.counts):
             if count or position < 2:  # the totals always, their parts only when there are any
                 found[_USAGE[position]] = count
+        found[PHOENIX_CACHE_WRITES] = record.usage.cache_write_tokens or None
     if journal.charge.is_billed:
         found["gen_ai.usage.cost"], found["tryspan.cost_estimated"] = record.cost, record.cost_estimated or None
     return {name: value for name, value in found.items() if value is not None}

@@ -12,7 +12,7 @@ from opentelemetry import context, trace
 from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.dialect import MAX_CHARS
-from ..core.operations import CURRENT, new_id
+from ..core.operations import CURRENT, Operation, new_id
 from ..core.options import check_type
 from ..core.spans import SCOPE, end_span, start_span
 
@@ -22,8 +22,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 class ToolSpan:
     """One `with` block, in which the span is current. As a decorator, it gives each call a span of its own."""
 
-    def __init__(self, name: str | None, call_id: str | None = None, tracer: trace.Tracer | None = None) -> None:
-        self._name, self._call_id, self._tracer = name, call_id, tracer
+    def __init__(
+        self,
+        name: str | None,
+        call_id: str | None = None,
+        tracer: trace.Tracer | None = None,
+        operation: Operation | None = None,
+    ) -> None:
+        self._name, self._call_id, self._tracer, self._operation = name, call_id, tracer, operation
         self.attributes: dict[str, Any] = {}
         """Set on the span when the block ends."""
         self._open: tuple[trace.Span, Any] | None = None
@@ -33,7 +39,7 @@ class ToolSpan:
             raise TypeError('a block needs the tool\'s name, as in `with tryspan.tool("lookup")`')
         if self._open:
             raise RuntimeError("this tool's block is already open; call tryspan.tool for each run")
-        operation, name = CURRENT.get(), self._name[:MAX_CHARS]  # a model may have made the name up
+        operation, name = self._operation or CURRENT.get(), self._name[:MAX_CHARS]  # a model may have made the name up
         attributes = {
             **(operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}),
             "gen_ai.operation.name": "execute_tool",
@@ -42,7 +48,8 @@ class ToolSpan:
             **({"gen_ai.tool.call.id": self._call_id[:MAX_CHARS]} if self._call_id else {}),
             **self.attributes,
         }
-        span = start_span(self._tracer, f"execute_tool {name}", attributes, _now())
+        parent = operation.parent_context() if operation else None
+        span = start_span(self._tracer, f"execute_tool {name}", attributes, _now(), parent)
         self._open = span, None if span is trace.INVALID_SPAN else context.attach(trace.set_span_in_context(span))
         return self
 
@@ -64,11 +71,11 @@ class ToolSpan:
         name = self._name or getattr(function, "__name__", type(function).__name__)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            with ToolSpan(name, self._call_id, self._tracer):
+            with ToolSpan(name, self._call_id, self._tracer, self._operation):
                 return function(*args, **kwargs)
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
-            with ToolSpan(name, self._call_id, self._tracer):
+            with ToolSpan(name, self._call_id, self._tracer, self._operation):
                 return await function(*args, **kwargs)
 
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
@@ -79,16 +86,30 @@ class ToolSpan:
 def tool(name: F, /) -> F: ...
 @overload
 def tool(
-    name: str | None = None, *, call_id: str | None = None, tracer_provider: trace.TracerProvider | None = None
+    name: str | None = None,
+    *,
+    call_id: str | None = None,
+    operation: Operation | None = None,
+    tracer_provider: trace.TracerProvider | None = None,
 ) -> ToolSpan: ...
-def tool(name: Any = None, *, call_id: str | None = None, tracer_provider: trace.TracerProvider | None = None) -> Any:
-    """`with tool("lookup")`, `@tool("lookup")` or `@tool`. `call_id` is that of the model's call of the tool."""
+def tool(
+    name: Any = None,
+    *,
+    call_id: str | None = None,
+    operation: Operation | None = None,
+    tracer_provider: trace.TracerProvider | None = None,
+) -> Any:
+    """`with tool("lookup")`, `@tool("lookup")` or `@tool`.
+
+    `call_id` is that of the model's call of the tool. `operation` is for code that runs outside its block.
+    """
     if callable(name):
         return ToolSpan(None)(name)
     check_type("name", name, str)
     check_type("call_id", call_id, str)
+    check_type("operation", operation, Operation)
     check_type("tracer_provider", tracer_provider, trace.TracerProvider)
-    return ToolSpan(name, call_id, tracer_provider.get_tracer(SCOPE) if tracer_provider else None)
+    return ToolSpan(name, call_id, tracer_provider.get_tracer(SCOPE) if tracer_provider else None, operation)
 
 
 def _now() -> int:

@@ -84,6 +84,7 @@ class _Spans(Listener):
                 facts.update(attributes.call_end(journal))
                 facts.update(content_of(journal) if self._capture else {})
                 if not self._counts_tokens:
+                    facts.pop(attributes.PHOENIX_CACHE_WRITES, None)
                     facts = {key.replace("gen_ai.usage.", "tryspan.usage."): value for key, value in facts.items()}
         finally:
             end_span(self._span, facts, attributes.error_type(journal), self._clock.time_ns())
