@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 
@@ -73,6 +73,7 @@ BUSY_HEADERS = Weather(rate=1e6, burst=1e6, cookie=True)
 WAYS = (
     "instrument()", "Azure", "3 keys", "a deadline", "hedged", "bound to an operation",
     "parse()", "with_raw_response", "with_options()", "a new header each time",
+    "a price", "a spend limit", "keys from a function", "in a tool span", "and status()",
 )  # fmt: skip
 WORKLOADS = {
     "live chat stream: 100 chunks, 5 ms apart": Workload("chat", "words-100", True, weather=LIVE, peers=True),
@@ -172,6 +173,9 @@ def chat_caller(contender, work, sync, url, ask):
             "3 keys": {"keys": [f"sk-benchmark-{n}" for n in range(3)]},
             "a deadline": {"retry": tryspan.Retry(deadline=30)},
             "hedged": {"hedge": tryspan.Hedge()},
+            "a price": (priced := {"prices": {ask["model"]: tryspan.Price(input=1, output=5)}}),
+            "a spend limit": {**priced, "spend_limit": tryspan.SpendLimit(cost=1e9)},
+            "keys from a function": {"keys": lambda: ["sk-benchmark-0", "sk-benchmark-1"]},
         }
         client = tryspan.wrap(client, fallbacks=fallbacks(work, sync, url), **options.get(way, {}))
         client = tryspan.operation("benchmark").bind(client) if way == "bound to an operation" else client
@@ -188,7 +192,17 @@ def chat_caller(contender, work, sync, url, ask):
         async with chat.stream(**unstreamed) as stream:
             return await stream.get_final_completion()
 
+    async def in_a_tool():
+        with tryspan.tool("benchmark") if tryspan else nullcontext():
+            return await done(chat.create(**ask))
+
+    def with_status():
+        _ = tryspan and tryspan.status(client)
+        return chat.create(**ask)
+
     return {
+        "in a tool span": in_a_tool,
+        "and status()": with_status,
         "parse()": lambda: chat.parse(**unstreamed),
         "stream()": helper,
         "with_raw_response": raw,

@@ -5,6 +5,7 @@ import asyncio
 import gc
 import itertools
 import json
+import math
 import os
 import random
 import resource
@@ -14,12 +15,14 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import anthropic
 import openai
 import provider
+from google import genai
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
@@ -31,6 +34,8 @@ from tryspan.testing import FakeLLM, Step, faults
 ROUNDS, THREADS, TASKS = 10, 8, 1000
 MEMORY_CAP = 1024**3
 MESSAGES = [{"role": "user", "content": "Hi"}]
+WHOLE = tryspan.SpendLimit(cost=1e9)
+TENANTS = [tryspan.SpendLimit(tokens=10**12, period=5) for _ in range(50)]
 failures = []
 
 
@@ -42,6 +47,7 @@ def check(holds, claim):
 class Tally(SpanProcessor):
     def __init__(self):
         self.open, self.counts, self.lock = set(), Counter(), threading.RLock()
+        self.dollars = 0.0
 
     def on_start(self, span, parent_context=None):
         self.open.add(span.context.span_id)
@@ -51,6 +57,10 @@ class Tally(SpanProcessor):
             self.counts["ended twice"] += span.context.span_id not in self.open
             self.open.discard(span.context.span_id)
             self.counts["attempts" if span.name.startswith("attempt") else span.attributes["tryspan.state"]] += 1
+            self.counts["by a fallback"] += (
+                "tryspan.attempts" in span.attributes and "tryspan.fallback" in span.attributes
+            )
+            self.dollars += span.attributes.get("gen_ai.usage.cost", 0)
 
 
 async def one_call(clients, sync, number):
@@ -59,23 +69,25 @@ async def one_call(clients, sync, number):
     async def done(value):
         return value if sync else await value
 
-    chance, (gpt, claude) = random.Random(number), clients
-    stream, ask = chance.random() < 0.7, {"model": "words-8"}
+    chance, (gpt, claude, gemini) = random.Random(number), clients
+    stream, models = chance.random() < 0.7, (gemini if sync else gemini.aio).models
     create, fields = chance.choice(
         [
-            (gpt.chat.completions.create, {"messages": MESSAGES}),
-            (gpt.responses.create, {"input": "Hi"}),
-            (claude.messages.create, {"messages": MESSAGES, "max_tokens": 9}),
+            (gpt.chat.completions.create, {"messages": MESSAGES, "stream": stream}),
+            (gpt.responses.create, {"input": "Hi", "store": False, "stream": stream}),
+            (claude.messages.create, {"messages": MESSAGES, "max_tokens": 9, "stream": stream}),
+            (models.generate_content_stream if stream else models.generate_content, {"contents": "Hi"}),
         ]
     )
-    with suppress(openai.APIError, anthropic.APIError):
-        reply = await done(create(**ask, **fields, stream=stream))
+    operation = tryspan.operation(spend_limit=TENANTS[number % len(TENANTS)], attributes={"tenant": number % 2000})
+    with suppress(openai.APIError, anthropic.APIError, genai.errors.APIError), operation:
+        reply = await done(create(model="words-8", **fields))
         fate = chance.choice(["read"] * 7 + ["close", "drop", "drop in a cycle"]) if stream else None
         for _ in range(99 if fate == "read" else 2 if fate else 0):
             if (next(reply, None) if sync else await anext(reply, None)) is None:
                 break
         if fate == "close":
-            await done(reply.close())
+            await done((getattr(reply, "aclose", None) or reply.close)())
         elif fate == "drop in a cycle":
             cycle = [reply]
             cycle.append(cycle)
@@ -94,24 +106,35 @@ async def soak(url, calls):
     tracers.add_span_processor(tally)
     options = {
         "keys": ["sk-soak-dead", "sk-soak-one", "sk-soak-two"],
-        "retry": tryspan.Retry(max_attempts=4, initial_backoff=0.001),
+        "retry": tryspan.Retry(max_attempts=2, initial_backoff=0.001),
+        "spend_limit": WHOLE,
+        "prices": {"words-8": tryspan.Price(input=1, output=5)},
+        "cost_by": "tenant",
         "tracer_provider": tracers,
         "meter_provider": MeterProvider([InMemoryMetricReader()]),
     }
     # With 1,000 connections opening at once, a connect timeout would be an attempt that the server never saw.
     kinds = (openai.OpenAI, anthropic.Anthropic, openai.AsyncOpenAI, anthropic.AsyncAnthropic)
-    clients = [tryspan.wrap(kind(base_url=url, api_key="x", timeout=120), **options) for kind in kinds]
+    bare = [kind(base_url=url, api_key="x", timeout=120) for kind in kinds]
+    google = genai.Client(api_key="x", http_options={"base_url": url, "timeout": 120_000})
+    # Each falls back to the other of its kind and then to Gemini, and Gemini to itself.
+    others = [[bare[index ^ 1], google] for index in range(len(bare))] + [[None]]
+    *clients, gemini = (
+        tryspan.wrap(client, fallbacks=[tryspan.Fallback(each, model="words-8") for each in after], **options)
+        for client, after in zip([*bare, google], others, strict=True)
+    )
     control(url, Weather(overloaded=0.05, dies_early=0.05, cut_half_way=0.03, dead_keys=["sk-soak-dead"]))
     numbers, share, seen = itertools.count(), calls // ROUNDS // 2, []
 
     async def task(mine):
         for number in mine:
-            await one_call(clients[2:], False, number)
+            await one_call([*clients[2:], gemini], False, number)
 
     print("| calls | memory, MB | descriptors | tasks | threads |\n|--:|--:|--:|--:|--:|")
     with ThreadPoolExecutor(THREADS) as threads:
         for done in range(1, ROUNDS + 1):
-            list(threads.map(lambda n: tryspan.drive(one_call(clients[:2], True, n)), itertools.islice(numbers, share)))
+            blocking = partial(one_call, [*clients[:2], gemini], True)
+            list(threads.map(tryspan.drive, map(blocking, itertools.islice(numbers, share))))
             mine = itertools.islice(numbers, share)
             await asyncio.gather(*(task(mine) for _ in range(TASKS)))
             gc.collect()
@@ -126,8 +149,12 @@ async def soak(url, calls):
     check(not tally.open and not tally.counts.pop("ended twice"), f"every span ended once: {dict(+tally.counts)}")
     requests = control(url)["requests"]
     check(tally.counts["attempts"] == requests, f"attempt spans equal the {requests} requests that the server saw")
-    for client in clients:
+    check(
+        math.isclose(WHOLE.spent, tally.dollars), f"the limit has counted the ${tally.dollars:.2f} that the spans show"
+    )
+    for client in (*clients, gemini):
         await (client.close() or asyncio.sleep(0))
+    await gemini.aio.aclose()
     await asyncio.sleep(0.5)
     check(control(url)["connections"] == 0, "closing the clients leaves no connection")
 
