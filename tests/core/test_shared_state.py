@@ -1,18 +1,13 @@
 """State in a real Valkey or Redis. Each client here has a store of its own, as in another process."""
 
+import asyncio
 import json
-import os
-import shutil
 import socket
-import subprocess
-import sys
 import time
 
 import pytest
-import redis
-from support.components import until_it_works
-from support.loopback import free_port
 from support.sdks import KEYS, Sdk
+from support.state import ORIGIN, add_user, settle, stored
 
 import tryspan
 from tryspan import Breaker, Fallback, Pace, Retry
@@ -20,36 +15,7 @@ from tryspan.core import shared_store as shared
 from tryspan.core.credentials import Credential
 from tryspan.testing import faults, replies
 
-PATIENCE = ("_REPLY_SECONDS", "_PATIENCE_SECONDS")
-
-
-@pytest.fixture(autouse=True)
-def a_store_for_each_client(monkeypatch):
-    stores = []
-    monkeypatch.setattr(shared, "shared_store", lambda url: stores.append(shared.SharedStore(url)) or stores[-1])
-    yield
-    for store in stores:
-        store._worker.shutdown()
-        store._swap.registered_client.close()
-
-
-@pytest.fixture
-def server(monkeypatch):
-    for name in PATIENCE:  # a busy machine must not pass for a slow server
-        monkeypatch.setattr(shared, name, 5.0)
-    program = shutil.which("valkey-server") or shutil.which("redis-server")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("neither valkey-server nor redis-server is on PATH")
-    port = free_port()
-    with subprocess.Popen(
-        [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""], stdout=subprocess.DEVNULL
-    ) as process:
-        process.url = f"redis://127.0.0.1:{port}"
-        try:
-            until_it_works(lambda: socket.create_connection(("127.0.0.1", port)).close())
-            yield process
-        finally:
-            process.kill()
+pytestmark = pytest.mark.usefixtures("stores")
 
 
 async def test_a_benched_key_is_shared_by_its_id_alone(chat, server):
@@ -57,11 +23,9 @@ async def test_a_benched_key_is_shared_by_its_id_alone(chat, server):
     for _ in range(2):
         await chat.ask(chat.wrap(keys=KEYS[:2], state=server.url))
     assert chat.keys_used == [0, 1, 1]
-    with redis.from_url(server.url) as database:
-        (name,) = database.keys()
-        stored = database.get(name).decode()
-        assert name == b"tryspan:1:https://api.openai.com:443" and database.ttl(name) > 0
-    assert chat.spans.calls[0].attempts[0].key_id in stored and "sk-test" not in stored
+    assert server.admin.keys() == [ORIGIN.encode()] and server.admin.ttl(ORIGIN) > 0
+    table = stored(server, ORIGIN)
+    assert table[f"fault {chat.spans.calls[0].attempts[0].key_id}"] == "auth" and "sk-test" not in str(table)
 
 
 async def test_pacing_is_shared(chat, server):
@@ -78,22 +42,6 @@ async def test_the_breaker_is_shared(chat, server, monkeypatch):
     for _ in range(3):
         await chat.ask(chat.wrap(state=server.url, **options))
     assert [each.model for each in chat.provider.requests] == ["m", "b", "m", "b", "b"]
-
-
-def test_processes_that_race_lose_no_update(server):
-    code = f"""
-import tryspan
-from tryspan.core import shared_store as shared
-from tryspan.testing import call_to
-vars(shared).update(dict.fromkeys({PATIENCE}, 5.0), _MAX_RACES=999)
-store, call = shared.SharedStore({server.url!r}), call_to("https://x.example/").replace(blocking=True)
-for _ in range(100):
-    tryspan.drive(store.ask(call, "race", lambda table: table.put("n", table.get("n", 0) + 1, 60)))
-"""
-    racers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
-    assert [racer.wait() for racer in racers] == [0] * 3
-    with redis.from_url(server.url) as database:
-        assert shared._decode(database.get("tryspan:1:race")).get("n") == 300
 
 
 async def test_calls_go_on_with_what_was_known_when_the_server_dies(chat, server, caplog):
@@ -116,18 +64,16 @@ async def test_a_silent_server_is_waited_for_once(chat):
         assert time.monotonic() - started < 3  # 40 calls that each waited would take over 12 s
 
 
-async def test_the_server_is_taken_back_and_a_damaged_value_is_replaced(chat, server, monkeypatch):
+async def test_the_server_is_taken_back_and_a_damaged_table_is_replaced(chat, server, stores, monkeypatch):
     monkeypatch.setattr(shared, "_DOWN_SECONDS", 0)
     chat.provider.always("Hello")
     client = chat.wrap(state=server.url)
-    store = client._client._self_guard.chain.store.shared
-    store._went_down("test")
-    with redis.from_url(server.url) as database:
-        database.set("tryspan:1:https://api.openai.com:443", "[1, 2")
-        await chat.ask(client)
-        store._worker.submit(bool).result()
-        await chat.ask(client)
-        assert b'"rate key_' in database.get("tryspan:1:https://api.openai.com:443")
+    stores[0]._went_down("test")
+    server.admin.set(ORIGIN, "[1, 2")
+    await chat.ask(client)
+    settle(*stores)
+    await chat.ask(client)
+    assert any(name.startswith("rate key_") for name in stored(server, ORIGIN))
 
 
 def test_a_bad_url_is_refused_and_not_shown(provider):
@@ -145,20 +91,11 @@ async def test_each_client_keeps_its_own_budget(chat, server, monkeypatch):
     assert [len(record.attempts) for record in records] == [3, 5]
 
 
-async def test_a_table_written_by_the_first_release_is_honoured(sync, provider, spans, server):
+async def test_a_table_in_the_documented_format_is_honoured(sync, provider, spans, server):
     sdk, ids, later = Sdk("responses", sync, provider, spans), [Credential(key).id for key in KEYS], time.time() + 200
-    table = {
-        f"fault {ids[0]}": "auth",
-        f"fault {ids[1]} m": "permission",
-        f"limited {ids[2]} m": "rate_limited",
-        f"preferred {ids[0]}": ids[0],
-        f"known {ids[4]}": True,
-        f"trials {ids[3]}": 2,
-        f"ready {ids[3]} m": 0.05,
-    }
-    with redis.from_url(server.url) as database:
-        for scope, entries in (("https://api.openai.com:443", table), ("response resp_old", {"key": ids[4]})):
-            database.set(f"tryspan:1:{scope}", json.dumps({name: [later, value] for name, value in entries.items()}))
+    table = {f"fault {ids[0]}": "auth", f"fault {ids[1]} m": "permission", f"limited {ids[2]} m": "rate_limited"}
+    for key, entries in ((ORIGIN, table), ("tryspan:2:response resp_old", {"key": ids[4]})):
+        server.admin.hset(key, mapping={name: json.dumps([later, value]) for name, value in entries.items()})
     provider.always("Hello")
     client = sdk.wrap(keys=KEYS, state=server.url)
     await sdk.ask(client)
@@ -170,3 +107,57 @@ async def test_a_stated_token_limit_is_shared(chat, server):
     chat.provider.always(replies.text("Hello", usage=(900, 100)))
     options = {"state": server.url, "pace": Pace(tokens_per_minute=1000), "retry": Retry(deadline=30)}
     assert [len((await chat.record(chat.wrap(**options))).attempts) for _ in range(2)] == [1, 0]
+
+
+async def test_the_keys_of_format_1_are_left_alone(chat, server):
+    old, table = ORIGIN.replace(":2:", ":1:"), json.dumps({f"fault {Credential(KEYS[0]).id}": [2e10, "auth"]})
+    server.admin.set(old, table)
+    chat.provider.always("Hello")
+    await chat.ask(chat.wrap(keys=KEYS, state=server.url))
+    assert (chat.keys_used, server.admin.get(old), server.admin.ttl(old)) == ([0], table.encode(), -1)
+
+
+async def test_an_acl_of_read_write_and_scripting_refuses_nothing(chat, server, caplog):
+    url = add_user(server)
+    chat.provider.script(faults.auth(), "one", "two")
+    for _ in range(2):
+        await chat.ask(chat.wrap(keys=KEYS[:2], state=url))
+    assert (chat.keys_used, server.admin.acl_log()) == ([0, 1, 1], []) and "unavailable" not in caplog.text
+
+
+async def test_a_client_that_is_running_learns_what_another_has_found(chat, server, stores, monkeypatch):
+    monkeypatch.setattr("tryspan.core.outage._LEAST_PROBE_GAP", 60)
+    options = {"retry": Retry(max_attempts=1), "breaker": Breaker(failures=1), "fallbacks": [Fallback(model="b")]}
+    one, other = (chat.wrap(keys=KEYS[:2], state=server.url, **options) for _ in range(2))
+    chat.provider.script("Hello", faults.auth(), faults.overloaded(), "Hello", "Hello")
+    for client in (one, other, one):
+        await chat.ask(client)
+        settle(*stores)
+    assert ([each.model for each in chat.provider.requests], chat.keys_used) == ([*"mmmbb"], [0, 0, 1, 1, 1])
+
+
+async def test_an_answer_ends_a_run_of_failures_that_another_client_began(chat, server, stores):
+    one, other = (chat.wrap(state=server.url, retry=Retry(max_attempts=1)) for _ in range(2))
+    chat.provider.script("Hello", faults.overloaded(), "Hello")
+    failures = []
+    for client in (one, other, one):
+        await chat.record(client)
+        settle(*stores)
+        failures.append(stored(server, ORIGIN)["health /v1/chat/completions m"][2])
+    assert failures == [0, 1, 0]
+
+
+async def test_first_calls_at_once_spread_over_the_keys(provider, spans, server):
+    sdk = Sdk("chat", False, provider, spans)
+    provider.always("Hello")
+    client = sdk.wrap(keys=KEYS, state=server.url)
+    await asyncio.gather(*(sdk.ask(client) for _ in KEYS))
+    assert sorted(sdk.keys_used) == [0, 1, 2, 3, 4]
+
+
+async def test_clients_that_race_keep_to_a_stated_rate(provider, spans, server):
+    sdk, pace = Sdk("chat", False, provider, spans), Pace(requests_per_minute=5, burst=60)
+    provider.always("Hello")
+    clients = [sdk.wrap(keys=KEYS[:2], state=server.url, pace=pace, retry=Retry(deadline=4)) for _ in range(4)]
+    await asyncio.gather(*(sdk.ask(client) for client in clients * 8), return_exceptions=True)
+    assert sorted(sdk.keys_used) == [0] * 5 + [1] * 5

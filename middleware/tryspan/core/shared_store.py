@@ -1,4 +1,4 @@
-"""The same tables, kept in Valkey or Redis. A table is one JSON value, changed by compare-and-set.
+"""The same tables, kept in Valkey or Redis.
 
 One thread talks to the server, so no event loop blocks on it, and all the policies that are waiting for a table
 share one round trip. While the server is down or slow, they run on the last copy that this process saw.
@@ -6,163 +6,222 @@ share one round trip. While the server is down or slow, they run on the last cop
 
 from __future__ import annotations
 
-import json
-import re
+import atexit
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
+from math import inf
 from typing import Any, TypeVar
 
-from .clock import SYSTEM_CLOCK, Clock, Signal
+from .call import Call
+from .clock import SYSTEM_CLOCK, Clock, Signal, drive
 from .listeners import log
-from .options import needs_extra
 from .request import BaseCall
-from .store import Store, Table, put_bounded
-
-with needs_extra("redis"):
-    import redis
+from .shared_server import Server
+from .shared_table import RACE_SECONDS, Job, Outcome, SharedTable
+from .store import Entry, Store, Table, put_bounded
 
 T = TypeVar("T")
-Job = tuple[str, Callable[[Table], Any], Future[Any]]
 
-PREFIX = "tryspan:1:"  # 1 is the version of the format
-_REPLY_SECONDS = 0.1
+PREFIX = "tryspan:2:"  # 2 is the version of the format
 _PATIENCE_SECONDS = 0.5
 _DOWN_SECONDS = 5.0
-_MAX_RACES = 50
-_SWAP = """
-local held, time = redis.call('GET', KEYS[1]) or '', redis.call('TIME')
-if held ~= ARGV[1] then return {time[1], time[2], held} end
-if held ~= ARGV[2] then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
-return time
-"""
+_FRESH_SECONDS = 0.05
+_MOST_WANTED = 16
+_MOST_UNSENT = 10_000
+
+
+@dataclass
+class _Visit:
+    """One call's dealings with one table."""
+
+    began: float = field(default_factory=time.monotonic)
+    touched: set[str] = field(default_factory=set)
 
 
 class ChainStore(Store):
-    """One chain's own budget, slots and latencies, with the tables of a connection that all chains share."""
+    """One chain's own budget, slots and latencies, with the tables of a connection that all chains share.
+
+    A call's first round trip also refreshes the entries that the call before it used. Its later policies then need
+    the server only if they change something, and the notes of a healthy answer change nothing.
+    """
 
     def __init__(self, url: str) -> None:
         super().__init__()
         self.url, self.shared = url, shared_store(url)
 
     async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
-        return await self.shared.ask(call, scope, policy)
+        visit, usual = self._visit(call, scope)
+        since = max(visit.began, time.monotonic() - _FRESH_SECONDS)
+        wanted = tuple(usual.touched) if len(usual.touched) <= _MOST_WANTED else ()
+        self.asking.add(ticket := object())
+        try:
+            result: T = await self.shared.ask_job(call, Job(scope, policy, since, wanted=wanted, touched=visit.touched))
+            return result
+        finally:
+            self.asking.discard(ticket)
 
     def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
-        self.shared.tell(call, scope, policy)
+        visit, usual = self._visit(call, scope)
+        usual.touched = visit.touched
+        self.shared.tell_job(Job(scope, policy, visit.began, skips_renewals=True, touched=visit.touched))
+
+    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        return self.shared.read(clock, scope, policy)
 
     def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
         return self.shared.peek(clock, scope, policy)
 
+    def _visit(self, call: BaseCall, scope: str) -> tuple[_Visit, _Visit]:
+        """This call's, and one that stands for the usual call to its endpoint."""
+        if not isinstance(call, Call):
+            return _Visit(), _Visit()
+        usual = self.local((_Visit, scope, call.endpoint), _Visit) if scope == call.target.origin else _Visit()
+        return call.journal.note((_Visit, scope), _Visit), usual
 
-@cache
+
 def shared_store(url: str, prefix: str = PREFIX) -> SharedStore:
-    return SharedStore(url)
+    return _one_store(url, prefix)
 
 
 class SharedStore(Store):
-    def __init__(self, url: str) -> None:
-        try:
-            server = redis.from_url(
-                re.sub("^valkey", "redis", url.strip()),
-                socket_timeout=_REPLY_SECONDS,
-                socket_connect_timeout=_PATIENCE_SECONDS,
-            )
-        except ValueError:
-            raise ValueError("state must be a URL such as redis://host:6379/0, rediss://... or unix://...") from None
-        self._swap = server.register_script(_SWAP)
-        self._seen: dict[str, bytes] = {}
-        self._skew = 0.0
+    """Tables under `PREFIX` are a cache. Under any other, a `tell` that the server missed is kept until it is back.
+
+    So such a `tell` may be run twice, when it is only the reply that was lost.
+    """
+
+    def __init__(self, url: str, prefix: str = PREFIX) -> None:
+        self._connect = partial(Server, url, prefix)
+        self._server = self._connect()
+        self._shared: dict[str, SharedTable] = {}
+        self._is_durable = prefix != PREFIX
         self._down_until: float | None = None
+        self._raced_at = -inf
         super().__init__()
+        if self._is_durable:
+            atexit.register(self._work)
 
     def reset_after_fork(self) -> None:
         super().reset_after_fork()
+        self._server = self._connect(self._server.skew)
         self._jobs: deque[Job] = deque()
-        self._worker = ThreadPoolExecutor(1, "tryspan-state")
+        self._unsent: deque[Job] = deque(maxlen=_MOST_UNSENT if self._is_durable else 0)
+        self._worker, self._is_woken = ThreadPoolExecutor(1, "tryspan-state"), False
+        self._working = threading.RLock()
 
     async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
-        if done := self._submit(scope, policy):
-            patience = min(_PATIENCE_SECONDS, call.time_left() / 4)
-            answered = Signal(call.blocking)
-            done.add_done_callback(answered.set)
-            await answered.wait(SYSTEM_CLOCK, max(patience, 0.0))
-            if done.done() and not done.exception():
-                result: T = done.result()
-                return result
-            if not done.done() and patience == _PATIENCE_SECONDS:
-                self._went_down("slow")
-        return self.apply_here(call, scope, policy)
+        result: T = await self.ask_job(call, Job(scope, policy))
+        return result
 
     def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
-        if not self._submit(scope, policy):
-            self.apply_here(call, scope, policy)
+        self.tell_job(Job(scope, policy))
 
-    def _now(self, clock: Clock | None = None) -> float:
-        """The server's time, which is the only one that all machines agree on."""
-        return time.time() + self._skew
+    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        result: T = drive(self._answer(Job(scope, policy), True, inf))
+        return result
 
-    def _submit(self, scope: str, policy: Callable[[Table], Any]) -> Future[Any] | None:
+    async def ask_job(self, call: BaseCall, job: Job) -> Any:
+        return await self._answer(job, call.blocking, call.time_left() / 4)
+
+    def tell_job(self, job: Job) -> None:
+        if not self._submit(job):
+            self._miss(job)
+
+    def close(self) -> None:
+        """Write what is pending, and disconnect."""
+        atexit.unregister(self._work)
+        self._worker.shutdown()
+        self._work()
+        self._server.close()
+
+    def _now(self, clock: Clock) -> float:
+        return self._server.now()
+
+    async def _answer(self, job: Job, blocking: bool, at_most: float) -> Any:
+        answer = job.answer = Future()
+        answered, started = Signal(blocking), time.monotonic()
+        answer.add_done_callback(answered.set)
+        if self._submit(job):
+            while not answer.done():
+                # A server that is busy with other processes is not down, and going on alone would pass a limit.
+                patience = min(max(self._raced_at - started, 0.0), RACE_SECONDS) + _PATIENCE_SECONDS
+                if (left := started + min(patience, at_most) - time.monotonic()) > 0:
+                    await answered.wait(SYSTEM_CLOCK, left)
+                    continue
+                if patience <= at_most:
+                    self._went_down("slow")
+                answer.cancel()
+                break
+            if answer.done() and not answer.cancelled() and (outcome := answer.result()):
+                if outcome.error:
+                    raise outcome.error
+                return outcome.result
+        return self._apply(SYSTEM_CLOCK, job.scope, job.policy)
+
+    def _submit(self, job: Job) -> bool:
         down_until = self._down_until
         if down_until is not None:
             if time.monotonic() < down_until:
-                return None
-            self._down_until, policy = time.monotonic() + _DOWN_SECONDS, bool  # a probe, which no call waits for
-        done: Future[Any] = Future()
-        self._jobs.append((scope, policy, done))
-        try:
-            self._worker.submit(self._work)
-        except RuntimeError:  # the interpreter is shutting down
-            return None
-        return done if down_until is None else None
+                return False
+            self._down_until = time.monotonic() + _DOWN_SECONDS
+            job = Job(job.scope, lambda table: table.get(""), answer=Future())  # a probe, which no call waits for
+        self._jobs.append(job)
+        if not self._is_woken:
+            self._is_woken = True
+            try:
+                self._worker.submit(self._work)
+            except RuntimeError:  # the interpreter is shutting down, and the worker is gone
+                self._work()
+        return down_until is None
 
     def _work(self) -> None:
-        batches: dict[str, list[Job]] = {}
-        while self._jobs:
-            job = self._jobs.popleft()
-            batches.setdefault(job[0], []).append(job)
-        trouble: Exception | None = None
-        for scope, jobs in batches.items():
-            try:
-                results = [] if trouble else self._transact(scope, [policy for _, policy, _ in jobs])
-            except Exception as error:
-                trouble, results = error, []
-                self._went_down(type(error).__name__)  # not its message, which may quote the URL
-            for index, (_, _, done) in enumerate(jobs):
-                if results:
-                    done.set_result(results[index])
-                else:
-                    done.set_exception(LookupError("the shared table could not be changed"))
+        with self._working:
+            self._is_woken = False
+            batches: dict[str, list[Job]] = {}
+            missed = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            for job in (*missed, *(self._jobs.popleft() for _ in range(len(self._jobs)))):
+                if not job.answer or job.answer.set_running_or_notify_cancel():
+                    batches.setdefault(job.scope, []).append(job)
+            is_up, run_here = True, set(map(id, missed))
+            for scope, jobs in batches.items():
+                outcomes = self._transact(scope, jobs) if is_up else []
+                is_up = bool(outcomes)
+                for index, job in enumerate(jobs):
+                    if job.answer:
+                        job.answer.set_result(outcomes[index] if is_up else None)
+                    elif not is_up:
+                        self._unsent.append(job) if id(job) in run_here else self._miss(job)
+                    elif error := outcomes[index].error:
+                        log.error("a note for the shared state failed", exc_info=error)
 
-    def _transact(self, scope: str, policies: list[Callable[[Table], Any]]) -> list[Any]:
-        """The results of the policies. Empty if other processes kept winning the race."""
-        # The very first try is meant to lose, so that nothing is written before the server's time is known.
-        held, started = self._seen.get(scope, b"" if self._seen else b"?"), time.monotonic()
-        for race in range(_MAX_RACES):
-            if race > 2:
-                time.sleep(SYSTEM_CLOCK.random() * race / 2000)  # or the quickest process wins every time
-            table = _decode(held)
-            table.now = self._now()
-            results = [policy(table) for policy in policies]
-            live = {name: entry for name, entry in table.entries.items() if entry[0] > table.now}
-            new = json.dumps(live, separators=(",", ":")).encode() if live or held else b""
-            lifetime = max((entry[0] - table.now for entry in live.values()), default=0.0)
-            seconds, microseconds, *newer = self._swap([PREFIX + scope], [held, new, int(lifetime * 1000) + 1000])
-            skew = int(seconds) + int(microseconds) / 1e6 - time.time()
-            if abs(skew - self._skew) > _PATIENCE_SECONDS:  # a smaller difference may be just the time in transit
-                self._skew = skew
-            if not newer:
-                put_bounded(self._seen, scope, new)
-                with self.lock:
-                    put_bounded(self._tables, scope, table)
-                if time.monotonic() - started < _PATIENCE_SECONDS:
-                    self._down_until = None
-                return results
-            held = newer[0]
-        return []
+    def _transact(self, scope: str, jobs: list[Job]) -> list[Outcome]:
+        """Empty if the server failed."""
+        table, started = self._shared.get(scope) or SharedTable(scope), time.monotonic()
+        put_bounded(self._shared, scope, table)
+        try:
+            outcomes, entries = table.transact(self._server, jobs, self._note_race)
+        except Exception as error:
+            self._went_down(type(error).__name__)  # not its message, which may quote the URL
+            return []
+        if entries:
+            self._apply(SYSTEM_CLOCK, scope, partial(_copy_in, entries))
+            if time.monotonic() - max(started, self._raced_at) < _PATIENCE_SECONDS:
+                self._down_until = None
+        return outcomes
+
+    def _miss(self, job: Job) -> None:
+        self._unsent.append(job)
+        try:
+            self._apply(SYSTEM_CLOCK, job.scope, job.policy)
+        except Exception:
+            log.exception("a note for the shared state failed")
+
+    def _note_race(self) -> None:
+        self._raced_at = time.monotonic()
 
     def _went_down(self, why: str) -> None:
         if self._down_until is None:
@@ -170,7 +229,9 @@ class SharedStore(Store):
         self._down_until = time.monotonic() + _DOWN_SECONDS
 
 
-def _decode(held: bytes) -> Table:
-    with suppress(ValueError, TypeError, AttributeError):
-        return Table({name: (float(expires), value) for name, (expires, value) in json.loads(held).items()})
-    return Table()
+_one_store = cache(SharedStore)
+
+
+def _copy_in(entries: dict[str, Entry | None], table: Table) -> None:
+    for name, entry in entries.items():
+        put_bounded(table.entries, name, entry) if entry else table.drop(name)

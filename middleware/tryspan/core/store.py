@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from .clock import Clock
@@ -14,6 +14,8 @@ from .request import BaseCall
 K = TypeVar("K")
 T = TypeVar("T")
 S = TypeVar("S", bound=NamedTuple)
+Entry = tuple[float, Any]
+"""When it expires, and its value."""
 MAX_ENTRIES = 4096
 TICK = 1e-6
 """Times closer than this are the same: they may have been worked out from two clocks."""
@@ -30,12 +32,15 @@ def put_bounded(entries: dict[K, T], name: K, value: T) -> None:
 class Table:
     """Named JSON values that expire. A policy may be run again, so it changes nothing but its table."""
 
-    def __init__(self, entries: dict[str, tuple[float, Any]] | None = None) -> None:
+    def __init__(self, entries: dict[str, Entry] | None = None) -> None:
         self.entries = entries or {}
         self.now = 0.0
 
+    def entry(self, name: str) -> Entry | None:
+        return self.entries.get(name)
+
     def get(self, name: str, default: Any = None) -> Any:
-        entry = self.entries.get(name)
+        entry = self.entry(name)
         return entry[1] if entry and entry[0] > self.now else default
 
     def state(self, name: str, blank: S) -> S:
@@ -47,7 +52,7 @@ class Table:
         return blank._make(value) if is_from_json and all(isinstance(each, int | float) for each in value) else blank
 
     def seconds_left(self, name: str) -> float:
-        entry = self.entries.get(name)
+        entry = self.entry(name)
         return max(entry[0] - self.now, 0.0) if entry else 0.0
 
     def put(self, name: str, value: Any, seconds: float) -> None:
@@ -55,6 +60,9 @@ class Table:
 
     def drop(self, name: str) -> None:
         self.entries.pop(name, None)
+
+    def foresee(self, names: Iterable[str]) -> None:
+        """Name the entries that a search may come to. If it proves long, a shared table fetches them all at once."""
 
 
 class Store:
@@ -70,6 +78,8 @@ class Store:
         # Reentrant, because the garbage collector can end a dropped stream while this thread holds it.
         self.lock = threading.RLock()
         self._locals: dict[Hashable, Any] = {}
+        self.asking: set[object] = set()
+        """Has a member for each call that is waiting for the answer to an `ask`."""
 
     async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         """Run `policy` on the table of `scope`, with nobody else changing it meanwhile."""
@@ -81,11 +91,11 @@ class Store:
 
     def apply_here(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
         """Run `policy` on a table that no other process sees."""
-        with self.lock:
-            table = self._tables.get(scope) or Table()
-            put_bounded(self._tables, scope, table)
-            table.now = self._now(call.clock)
-            return policy(table)
+        return self._apply(call.clock, scope, policy)
+
+    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        """As `peek`, but it blocks briefly for the current values. For use outside a call."""
+        return self.peek(clock, scope, policy)
 
     def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
         """Run a `policy` that only reads, on what this process last knew of `scope`. It waits for no server."""
@@ -105,8 +115,12 @@ class Store:
         with self.lock:
             return [each for each in self._locals.values() if type(each) is kind]
 
-    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
-        return self.peek(clock, scope, policy)
+    def _apply(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+        with self.lock:
+            table = self._tables.get(scope) or Table()
+            put_bounded(self._tables, scope, table)
+            table.now = self._now(clock)
+            return policy(table)
 
     def _now(self, clock: Clock) -> float:
         return clock.now()

@@ -58,6 +58,7 @@ class KeyPool:
         self._is_pinned, self._owner = is_pinned, owner
         self._preference = f"start {keys[0].id} {len(keys)}"
         self._start = 0
+        self._ahead = call.traffic.count + len(call.store.asking)  # also those that a shared store is holding up
         self._positions: dict[str, int] = {}
         self._all_were_benched = False
 
@@ -66,7 +67,7 @@ class KeyPool:
         if tried.last is not None:
             self._start = tried.last + tried.moves_on  # a server error keeps the key
         else:  # until a key has worked, calls at once spread out, so that a dead one costs few requests
-            self._start = preferred if type(preferred) is int else self._call.traffic.count
+            self._start = preferred if type(preferred) is int else self._ahead
         return next(self.usable(table), None)
 
     def usable(self, table: Table) -> Iterator[Credential]:
@@ -142,6 +143,7 @@ class KeyPool:
     def _good(self, table: Table, start: int) -> Iterator[Credential]:
         """The keys with no fault. A request that names what an account holds has one only, whatever its rate limit."""
         tried = self._tried
+        table.foresee(name for key in self._keys for name in (*self._fault_entries(key), self._limit_entry(key)))
 
         def is_good(key: Credential) -> bool:
             return key.id not in tried.refused and not self._fault_left(table, key)

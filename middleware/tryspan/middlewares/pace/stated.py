@@ -15,6 +15,7 @@ from ...core.store import TICK, Table
 _MEMORY_SECONDS = 600.0
 _UNSEEN_OUTPUT_TOKENS = 1000
 _FADING = 0.9
+_PARTS, _PART_SECONDS = 5, 15  # the minute's count is kept in parts, so that a request rewrites little of it
 
 
 class Allowance(NamedTuple):
@@ -47,7 +48,7 @@ class StatedRates:
             if rate:
                 wait = max(wait, (owed + ahead - max(rate * self._burst - cost, 0)) / rate)
         if self._token_rate:
-            minute = self._minute(table, key_id)
+            minute = self._seconds(table, self._minute_entries(key_id))
             excess = sum(tokens for _, tokens in minute) + self._most(used) - self._token_rate * (60 + self._burst)
             for at, tokens in minute:
                 if excess <= TICK:
@@ -64,23 +65,35 @@ class StatedRates:
 
     def settle(self, key_id: str, tokens: int, table: Table) -> None:
         """Replace the estimate by what the request really took."""
+        if not self._token_rate:
+            return
         used = self._used(table, key_id)
         surplus = max(tokens - self._prompt, used.surplus * _FADING, 0.0) if tokens else used.surplus
         owed = min(max(used.tokens + tokens - self._charged, 0.0), self._token_rate * 60)
         self._save(table, key_id, used._replace(tokens=owed, surplus=surplus))
         self._count(table, key_id, tokens - self._reserved)
 
-    def _minute(self, table: Table, key_id: str) -> list[tuple[float, float]]:
+    def entries(self, key_id: str) -> list[str]:
+        return [self._allowance_entry(key_id), *self._minute_entries(key_id)]
+
+    def _allowance_entry(self, key_id: str) -> str:
+        return f"allowance {key_id} {self._model}"
+
+    def _minute_entries(self, key_id: str) -> list[str]:
+        return [f"minute {key_id} {self._model} {part}" for part in range(_PARTS)] if self._token_rate else []
+
+    def _seconds(self, table: Table, entries: list[str]) -> list[tuple[float, float]]:
         """For each second of the last minute: when its last request went, and the tokens of them all."""
-        seconds = table.get(f"minute {key_id} {self._model}", ())
-        return [(at, tokens) for at, tokens in seconds if at + 60 > table.now + TICK]
+        seconds = (second for entry in entries for second in table.get(entry, ()))
+        return sorted((at, tokens) for at, tokens in seconds if at + 60 > table.now + TICK)
 
     def _count(self, table: Table, key_id: str, tokens: float) -> None:
         if self._token_rate:
-            seconds = {int(at): (at, count) for at, count in self._minute(table, key_id)}
+            entry = self._minute_entries(key_id)[int(self._charged_at) // _PART_SECONDS % _PARTS]
+            seconds = {int(at): (at, count) for at, count in self._seconds(table, [entry])}
             at, count = seconds.get(int(self._charged_at), (0.0, 0.0))
             seconds[int(self._charged_at)] = max(at, self._charged_at), count + tokens
-            table.put(f"minute {key_id} {self._model}", sorted(seconds.values()), 60)
+            table.put(entry, sorted(seconds.values()), 60)
 
     def _cost(self, used: Allowance) -> float:
         if not self._token_rate:
@@ -93,11 +106,11 @@ class StatedRates:
         return max(self._cost(used), min(self._prompt + (self._most_output or 0), self._token_rate * 60))
 
     def _used(self, table: Table, key_id: str) -> Allowance:
-        used = table.state(f"allowance {key_id} {self._model}", Allowance(table.now))
+        used = table.state(self._allowance_entry(key_id), Allowance(table.now))
         seconds = max(table.now - used.at, 0.0)
         requests, tokens = used.requests - seconds * self._request_rate, used.tokens - seconds * self._token_rate
         return Allowance(table.now, max(requests, 0.0), max(tokens, 0.0), used.surplus)
 
     def _save(self, table: Table, key_id: str, used: Allowance) -> None:
         owed = max(used.requests / (self._request_rate or 1), used.tokens / (self._token_rate or 1))
-        table.put(f"allowance {key_id} {self._model}", used, owed + _MEMORY_SECONDS)
+        table.put(self._allowance_entry(key_id), used, owed + _MEMORY_SECONDS)

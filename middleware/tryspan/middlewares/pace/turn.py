@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from math import inf
 
@@ -88,7 +89,7 @@ class Turn:
         is_last = not call.attempts_left
         soonest = told = firm = inf
         for key in call.usable_keys(table) if call.usable_keys else (call.credential,):
-            entry = f"rate {_id_of(key)} {self._model}"
+            entry = self._rate_entry(key)
             rate = table.state(entry, _UNPACED)
             stated_wait = stated.wait(table, _id_of(key)) if stated else 0.0
             learned_wait = rate.wait(now, is_last=is_last) if self._heeds_refusals else 0.0
@@ -104,6 +105,8 @@ class Turn:
                     stated.charge(table, _id_of(key))
                 self.key, self._number, self._gave_up = key, rate.sent, False
                 return 0.0
+            if soonest == inf:
+                table.foresee(self._entries(table))
             soonest, firm = min(soonest, wait), min(firm, stated_wait)
             told = min(told, max(rate.next_at, rate.told_until * rate.is_refusing) - now)
         self._gave_up = firm >= call.time_left() or (call.has_fallback and told > BRIEF_WAIT_SECONDS)
@@ -116,15 +119,23 @@ class Turn:
         return min((stated.wait(table, _id_of(key), ahead) for key in keys if stated), default=0.0)
 
     def _note_refusal(self, refusal: Refusal, table: Table) -> None:
-        entry = f"rate {_id_of(self.key)} {self._model}"
+        entry = self._rate_entry(self.key)
         rate = table.state(entry, _UNPACED).after_refusal(table.now, refusal, self._call.max_wait)
         table.put(entry, rate, MEMORY_SECONDS + rate.next_at - table.now)
 
     def _note_count(self, left: int, seconds: float, table: Table) -> None:
-        entry = f"rate {_id_of(self.key)} {self._model}"
+        entry = self._rate_entry(self.key)
         table.put(
             entry, table.state(entry, _UNPACED).after_count(table.now, self._number, left, seconds), MEMORY_SECONDS
         )
+
+    def _rate_entry(self, key: Credential | None) -> str:
+        return f"rate {_id_of(key)} {self._model}"
+
+    def _entries(self, table: Table) -> Iterator[str]:
+        for key in self._call.usable_keys(table) if self._call.usable_keys else ():
+            yield self._rate_entry(key)
+            yield from self._stated.entries(_id_of(key)) if self._stated else ()
 
 
 def _id_of(key: Credential | None) -> str:

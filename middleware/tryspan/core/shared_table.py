@@ -1,0 +1,158 @@
+"""Running policies on a table that is on the server, as if nobody else changed it meanwhile.
+
+They run on the entries that this process last saw. Only the entries that they touched are then sent, to be compared
+and changed in one step. If another process was first, its entries come back and the policies run again.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, count
+from math import inf
+from typing import Any, NamedTuple
+
+from .clock import SYSTEM_CLOCK
+from .shared_server import CHECK, DROP, REFRESH, Server, Step
+from .store import Entry, Table, put_bounded
+
+RACE_SECONDS = 5.0
+_EASY_TRIES = 2
+_LATEST_EXPIRY = 1e11
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass
+class Job:
+    scope: str
+    policy: Callable[[Table], Any]
+    since: float = inf
+    """If it changes nothing, it may go by what the server has said since then, by `time.monotonic`."""
+    skips_renewals: bool = False
+    """It need not write an entry again that has half its life left."""
+    wanted: Collection[str] = ()
+    """Entries to refresh on the way, for the jobs that will follow."""
+    touched: set[str] = field(default_factory=set)
+    """Gets the names of the entries that it used."""
+    answer: Future[Any] | None = None
+    """None if nobody waits for it."""
+
+
+class Outcome(NamedTuple):
+    result: Any = None
+    error: Exception | None = None
+
+
+class _Seen(NamedTuple):
+    held: bytes = b""
+    at: float = -inf
+    """When the server was last asked about it, by `time.monotonic`."""
+
+
+_UNSEEN = _Seen()
+
+
+class _Draft(Table):
+    """Notes what policies read and write."""
+
+    def __init__(self, seen: Callable[[str], _Seen], now: float) -> None:
+        super().__init__()
+        self.now, self._seen = now, seen
+        self.read: set[str] = set()
+        self.written: dict[str, bytes] = {}
+        self.foreseen: list[Iterable[str]] = []
+
+    def run(self, job: Job) -> Outcome:
+        self._job = job
+        try:
+            return Outcome(job.policy(self))
+        except Exception as error:  # it concerns neither the server nor the other jobs
+            return Outcome(error=error)
+
+    def entry(self, name: str) -> Entry | None:
+        self.read.add(name)
+        self._job.touched.add(name)
+        return _decode(self.written[name] if name in self.written else self._seen(name).held)
+
+    def put(self, name: str, value: Any, seconds: float) -> None:
+        left = self.seconds_left(name)
+        if not (self._job.skips_renewals and seconds / 2 < left <= seconds and _is_same(self.get(name), value)):
+            self.written[name] = _encode([min(self.now + seconds, _LATEST_EXPIRY), value]).encode()
+
+    def drop(self, name: str) -> None:
+        if self.entry(name):
+            self.written[name] = b""
+
+    def foresee(self, names: Iterable[str]) -> None:
+        self.foreseen.append(names)
+
+
+class SharedTable:
+    """What this process has seen of one table."""
+
+    def __init__(self, scope: str) -> None:
+        self._scope = scope
+        self._seen: dict[str, _Seen] = {}
+
+    def transact(
+        self, server: Server, jobs: list[Job], on_race: Callable[[], None]
+    ) -> tuple[list[Outcome], dict[str, Entry | None]]:
+        """How each job ended, and the entries as the server now has them."""
+        fresh: dict[str, _Seen] = {}
+        started, since = time.monotonic(), max(job.since for job in jobs)
+
+        def seen(name: str) -> _Seen:
+            return fresh.get(name) or self._seen.get(name, _UNSEEN)
+
+        wanted = {name for job in jobs for name in job.wanted if seen(name).at < job.since}
+        for tries in count():
+            draft = _Draft(seen, server.now())
+            outcomes = [draft.run(job) for job in jobs]
+            read, written = set(draft.read), draft.written
+            is_known = all(name in fresh or seen(name).at >= since for name in read)
+            if is_known and not written and tries <= _EASY_TRIES:  # later, there may be a lease to give back
+                break
+            if time.monotonic() - started > RACE_SECONDS:
+                raise TimeoutError("other processes kept changing the table")
+            if tries >= _EASY_TRIES and not read <= fresh.keys():  # or a search takes a round trip for each entry
+                wanted.update(chain.from_iterable(draft.foreseen))
+            actions = dict.fromkeys(wanted | fresh.keys(), REFRESH) | dict.fromkeys(read, CHECK)
+            actions |= {name: held or DROP for name, held in written.items()}
+            steps = [Step(name, _unexpired(seen(name).held, draft.now), action) for name, action in actions.items()]
+            # Without a lease, the quickest process would win every time.
+            at, lease = time.monotonic(), bool(written) and tries >= _EASY_TRIES
+            is_done, is_held_off, newer = server.swap(self._scope, draft.now, steps, lease=lease)
+            fresh = {name: _Seen(newer.get(name, held), at) for name, held, _ in steps}
+            if is_done:
+                fresh.update((name, _Seen(held, at)) for name, held in written.items())
+                break
+            if is_known and not written and read.isdisjoint(newer):
+                break
+            if lease:
+                on_race()
+            if is_held_off:
+                time.sleep(SYSTEM_CLOCK.random() / 1000)
+        for name, each in fresh.items():
+            put_bounded(self._seen, name, each)
+        return outcomes, {name: _decode(each.held) for name, each in fresh.items()}
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return _encode(one) == _encode(other)
+
+
+def _unexpired(held: bytes, now: float) -> bytes:
+    entry = _decode(held)
+    return b"" if entry and entry[0] <= now else held
+
+
+def _decode(held: bytes) -> Entry | None:
+    if held:
+        with suppress(ValueError, TypeError):
+            expiry, value = json.loads(held)
+            return float(expiry), value
+    return None
