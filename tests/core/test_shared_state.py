@@ -161,3 +161,12 @@ async def test_clients_that_race_keep_to_a_stated_rate(provider, spans, server):
     clients = [sdk.wrap(keys=KEYS[:2], state=server.url, pace=pace, retry=Retry(deadline=4)) for _ in range(4)]
     await asyncio.gather(*(sdk.ask(client) for client in clients * 8), return_exceptions=True)
     assert sorted(sdk.keys_used) == [0] * 5 + [1] * 5
+
+
+async def test_the_key_that_made_a_response_is_shared(sync, provider, spans, server, stores):
+    sdk = Sdk("responses", sync, provider, spans)
+    provider.always("Hello")
+    made = await sdk.create(sdk.wrap(keys=KEYS[::-1], state=server.url))
+    settle(*stores)
+    await sdk.ask(sdk.wrap(keys=KEYS, state=server.url), previous_response_id=made.id)
+    assert sdk.keys_used == [4, 4]

@@ -17,7 +17,7 @@ from .options import needs_extra
 with needs_extra("redis"):
     import redis
     from redis.backoff import NoBackoff
-    from redis.exceptions import ClusterCrossSlotError, NoScriptError, RedisClusterException
+    from redis.exceptions import NoScriptError, RedisClusterException, ResponseError
     from redis.retry import Retry
 
 REPLY_SECONDS = 0.1
@@ -162,6 +162,8 @@ class Server:
         try:
             self._first.exists(self._prefix + "{a}", self._prefix + "{b}")
             self._client = self._first
-        except ClusterCrossSlotError:
+        except ResponseError as error:
+            if "same slot" not in str(error):  # redis 5 has no class for it
+                raise
             self._first.close()
             self._client = redis.RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)

@@ -234,4 +234,4 @@ _one_store = cache(SharedStore)
 
 def _copy_in(entries: dict[str, Entry | None], table: Table) -> None:
     for name, entry in entries.items():
-        put_bounded(table.entries, name, entry) if entry else table.drop(name)
+        table.set_entry(name, entry)

@@ -78,14 +78,15 @@ class _Draft(Table):
         self._job.touched.add(name)
         return _decode(self.written[name] if name in self.written else self._seen(name).held)
 
-    def put(self, name: str, value: Any, seconds: float) -> None:
-        left = self.seconds_left(name)
-        if not (self._job.skips_renewals and seconds / 2 < left <= seconds and _is_same(self.get(name), value)):
-            self.written[name] = _encode([min(self.now + seconds, _LATEST_EXPIRY), value]).encode()
-
-    def drop(self, name: str) -> None:
-        if self.entry(name):
+    def set_entry(self, name: str, entry: Entry | None) -> None:
+        old = self.entry(name)
+        if not entry:
             self.written[name] = b""
+        elif not (old and self._job.skips_renewals and self._is_early_renewal(old, entry)):
+            self.written[name] = _encode([min(entry[0], _LATEST_EXPIRY), entry[1]]).encode()
+
+    def _is_early_renewal(self, old: Entry, new: Entry) -> bool:
+        return (self.now + new[0]) / 2 < old[0] <= new[0] and _encode(old[1]) == _encode(new[1])
 
     def foresee(self, names: Iterable[str]) -> None:
         self.foreseen.append(names)
@@ -139,10 +140,6 @@ class SharedTable:
         for name, each in fresh.items():
             put_bounded(self._seen, name, each)
         return outcomes, {name: _decode(each.held) for name, each in fresh.items()}
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    return _encode(one) == _encode(other)
 
 
 def _unexpired(held: bytes, now: float) -> bytes:

@@ -39,6 +39,10 @@ class Table:
     def entry(self, name: str) -> Entry | None:
         return self.entries.get(name)
 
+    def set_entry(self, name: str, entry: Entry | None) -> None:
+        """All else goes through this and `entry`, so a shared table replaces only these two."""
+        put_bounded(self.entries, name, entry) if entry else self.entries.pop(name, None)
+
     def get(self, name: str, default: Any = None) -> Any:
         entry = self.entry(name)
         return entry[1] if entry and entry[0] > self.now else default
@@ -56,10 +60,10 @@ class Table:
         return max(entry[0] - self.now, 0.0) if entry else 0.0
 
     def put(self, name: str, value: Any, seconds: float) -> None:
-        put_bounded(self.entries, name, (self.now + seconds, value))
+        self.set_entry(name, (self.now + seconds, value))
 
     def drop(self, name: str) -> None:
-        self.entries.pop(name, None)
+        self.set_entry(name, None)
 
     def foresee(self, names: Iterable[str]) -> None:
         """Name the entries that a search may come to. If it proves long, a shared table fetches them all at once."""
