@@ -136,7 +136,7 @@ def usual_chain(
         Retry() if retry is None else retry,
         options["hedge"],
         options["breaker"],
-        known[0] if known else Keys(options["keys"]),
+        Keys(known[0] if known else options["keys"], is_paced=options["pace"] is not None),
         options["pace"],
     ]
     middlewares = [

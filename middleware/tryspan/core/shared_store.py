@@ -131,6 +131,9 @@ class SharedStore(Store):
         if not self._submit(job):
             self._miss(job)
 
+    def is_behind(self) -> bool:
+        return self._down_until is not None or bool(self._unsent)
+
     def close(self) -> None:
         """Write what is pending, and disconnect."""
         atexit.unregister(self._work)

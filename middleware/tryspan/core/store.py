@@ -115,6 +115,10 @@ class Store:
             put_bounded(self._locals, name, found)
             return found
 
+    def is_behind(self) -> bool:
+        """Whether its server may have missed something."""
+        return False
+
     def locals_of(self, kind: type[T]) -> list[T]:
         with self.lock:
             return [each for each in self._locals.values() if type(each) is kind]

@@ -89,7 +89,7 @@ class Account:
         """Take in the period that the table has."""
         with self._lock:
             if self._ends <= balance.now:
-                self._tally = os.urandom(6).hex(), NOTHING
+                self._tally, self.surplus = (os.urandom(6).hex(), NOTHING), NOTHING
             self._ends = balance.now + balance.seconds_left
 
     def take_over(self, other: Account) -> None:

@@ -120,7 +120,7 @@ def _refusal(message: str, retry_after: float | None = None) -> Fault:
 
 
 class _Renewer:
-    """Renews this process's reservations on a server, for as long as their requests last."""
+    """Renews this process's reservations on a server, for as long as their requests last, or the server is down."""
 
     def __init__(self) -> None:
         self.reset()
@@ -139,7 +139,9 @@ class _Renewer:
         while True:
             time.sleep(LEASE_SECONDS / 4)
             with self._lock:
-                self._watched = {account: call for account, call in self._watched.items() if account.is_busy}
+                self._watched = {
+                    each: call for each, call in self._watched.items() if each.is_busy or each.store.is_behind()
+                }
                 if not (watched := list(self._watched.items())):
                     return
             for account, call in watched:

@@ -19,10 +19,20 @@ _ALL_REFUSED = Failure(Category.AUTH, "every key has been refused", sent=False, 
 class Keys(Layer):
     place = "Keys"
 
-    def __init__(self, keys: Iterable[str] | KeyFunction | None = None) -> None:
-        """A list, or a function that gives one. With no keys, each request keeps the one that it came with."""
-        self._source = KeySource(keys) if callable(keys) else None
-        self._fixed = () if keys is None or callable(keys) else pool_of(keys)
+    def __init__(self, keys: Iterable[str] | KeyFunction | Keys | None = None, *, is_paced: bool = False) -> None:
+        """A list, a function that gives one, or another layer whose keys to share. With none, a request keeps its own.
+
+        `is_paced`: a `Pace` below picks the key again, so the first pick need not wait for a shared store.
+        """
+        self._is_paced = is_paced
+        self._source: KeySource | None
+        self._fixed: tuple[Credential, ...]
+        if isinstance(keys, Keys):
+            self._source, self._fixed = keys._source, keys._fixed
+        elif callable(keys):
+            self._source, self._fixed = KeySource(keys), ()
+        else:
+            self._source, self._fixed = None, () if keys is None else pool_of(keys)
 
     def __repr__(self) -> str:
         return f"Keys({list(self.pool)})"
@@ -33,21 +43,21 @@ class Keys(Layer):
 
     def __call__(self, call: Call, next: Next) -> Awaitable[Reply]:
         if self._source and call.target.keys is None:
-            return _with_source(call, next, self._source)
+            return _with_source(call, next, self._source, self._is_paced)
         keys = self._fixed if call.target.keys is None else call.target.keys
         if len(keys) > 1:
-            return _with_pool(call, next, keys)
+            return _with_pool(call, next, keys, self._is_paced)
         if keys:
             return next(call.replace(credential=keys[0]))
         return _with_renewal(call, next) if call.target.renews_token else next(call)
 
 
-async def _with_source(call: Call, next: Next, source: KeySource) -> Reply:
+async def _with_source(call: Call, next: Next, source: KeySource, is_paced: bool) -> Reply:
     keys = await source.current(call)
     if not keys:
         why = f"failed with {type(source.error).__name__}" if source.error else "has not returned"
         return call.held_back(_ALL_REFUSED.replace(message=f"the keys function {why}", cause=source.error))
-    reply = await _with_pool(call, next, keys)
+    reply = await _with_pool(call, next, keys, is_paced)
     if reply.failure is None:
         source.note_success()
     elif reply.advice.stop is StopReason.KEYS_EXHAUSTED and not call.once:
@@ -59,12 +69,13 @@ async def _with_source(call: Call, next: Next, source: KeySource) -> Reply:
     return reply
 
 
-async def _with_pool(call: Call, next: Next, keys: tuple[Credential, ...]) -> Reply:
+async def _with_pool(call: Call, next: Next, keys: tuple[Credential, ...], is_paced: bool) -> Reply:
     names = owners.names_in(call)
     tried = call.journal.note((Tried, call.target.index, call.model), Tried)
     is_pinned = bool(names) or not call.dialect.operation
     pool = KeyPool(keys, call, tried, is_pinned=is_pinned, owner=await owners.owner_of(call, names) if names else None)
-    key = await call.ask(pool.choose)
+    is_a_guess = is_paced and not is_pinned
+    key = call.store.peek(call.clock, call.target.origin, pool.choose) if is_a_guess else await call.ask(pool.choose)
     if key is None:
         return call.held_back(_ALL_REFUSED)
     # A request that is pinned queues for its own key, so that it holds up none that another key could serve.
