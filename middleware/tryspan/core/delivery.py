@@ -69,9 +69,14 @@ def _open_bodies() -> weakref.WeakSet[LiveBody]:
         for body in bodies.copy():
             body.abort()
 
+    def leave_to_parent() -> None:
+        for body in bodies:
+            body.finalizer.detach()
+        bodies.clear()
+
     atexit.register(abort_all)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=bodies.clear)
+        os.register_at_fork(after_in_child=leave_to_parent)
     return bodies
 
 
@@ -82,7 +87,7 @@ class LiveBody(Body):
         self.inner = inner
         self._journal = journal
         self._attempts = journal.attempts  # which the journal lets go of when it ends
-        self._finalizer = weakref.finalize(self, journal.drop)
+        self.finalizer = weakref.finalize(self, journal.drop)
         _open_bodies().add(self)
         if isinstance(inner, JudgedBody):
             journal.progress, inner.on_end = inner.outcome, journal.end
@@ -119,7 +124,7 @@ class LiveBody(Body):
         return error_for(failure, self._journal.record)
 
     async def _end(self, outcome: Outcome | None = None, failure: Failure | None = None) -> None:
-        self._finalizer.detach()
+        self.finalizer.detach()
         await _end(self._journal, outcome, failure)
         await self.inner.close()
         for attempt in self._attempts:

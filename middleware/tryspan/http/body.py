@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,9 +20,9 @@ from ..core.errors import Fault
 from ..core.values import Category, Failure
 from .deadlines import Timeouts, receive_buffer
 from .faults import raise_fault
+from .tasks import in_background
 
 _FRAMING_BYTES = 32  # more than the end of one HTTP chunk and the head of the next, so some data is among them
-_closing: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
 
 
 class HttpBody(Body):
@@ -38,13 +39,13 @@ class HttpBody(Body):
         self._loop = loop
         self._closed = self._reading = self._whole = False
         self._shares_connection = response.extensions.get("http_version") == b"HTTP/2"
-        self.linger = 0.0 if self._shares_connection else Body.linger
         # The raw stream saves two layers of generators for each chunk, where there is nothing to decode.
         plain = not response.is_stream_consumed and "content-encoding" not in headers
         buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None
         self._buffer = b"" if buffer is None else buffer
-        timeouts.times_reads = loop is not None and buffer is not None
-        own = dict.get(timeouts, "read")
+        timeouts.times_reads = loop is not None and (buffer is not None or self._shares_connection)
+        timeouts.interruptible = loop is not None and self._shares_connection
+        own = timeouts.own("read")
         is_enough = loop is None and buffer is not None and own is not None and call.deadline == inf
         self._now, self._own_timeout = call.clock.now, own if is_enough and own else inf
         self._postponed: Exception | None = None
@@ -100,6 +101,8 @@ class HttpBody(Body):
         if self._closed:
             return
         self._closed = True
+        if not self._whole and self._is_inherited() and (self._reading or self._loop):
+            return  # the reader is the parent's, and so is what the event loop has registered with the system
         self._timeouts.rest()
         try:
             if self._reading:
@@ -112,11 +115,16 @@ class HttpBody(Body):
             pass
 
     def abort(self) -> None:
+        if self._closed or self._is_inherited():
+            return
         if self._loop is None:
             drive(self.close())
-        elif not self._closed:
+        else:
             with suppress(RuntimeError):  # the loop is closed, and its sockets with it
-                self._loop.call_soon_threadsafe(self._close_soon)
+                self._loop.call_soon_threadsafe(in_background, self.close)
+
+    def _is_inherited(self) -> bool:
+        return self._timeouts.pid != os.getpid()
 
     async def _close_async(self) -> None:
         if self._whole:
@@ -132,11 +140,8 @@ class HttpBody(Body):
     def _wake_reader(self) -> None:
         """Closing a socket does not wake whoever is waiting to read it."""
         network = self._response.extensions.get("network_stream")
-        if network and not self._shares_connection and (sock := network.get_extra_info("socket")):
+        if self._shares_connection:
+            self._timeouts.cancel_step()  # a thread sees for itself that its stream is gone
+        elif network and (sock := network.get_extra_info("socket")):
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
-
-    def _close_soon(self) -> None:
-        task = asyncio.ensure_future(self.close())
-        _closing.add(task)
-        task.add_done_callback(_closing.discard)

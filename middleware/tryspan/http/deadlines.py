@@ -7,10 +7,12 @@ and the way from a response to h11's buffer.
 from __future__ import annotations
 
 import asyncio
+import os
 import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
 from math import inf
@@ -21,39 +23,58 @@ from ..core.journal import Journal
 
 _WRITE_BYTES = 64 * 1024
 _LEAST_SECONDS = 1e-4  # a timeout of 0 would make the socket non-blocking
-
-
-class _Active(threading.local):
-    timeouts: Timeouts | None = None
-
-
-_active = _Active()
+# Each greenlet has its own, which a `threading.local` made before gevent's patch would not give it.
+_ACTIVE: ContextVar[Timeouts | None] = ContextVar("tryspan.timeouts", default=None)
 
 
 class Timeouts(dict[str, float | None]):
     """The `timeout` extension of one request: the client's own values, cut to the time that the attempt has left."""
 
+    reading: Any = None
+    runner: int | None = None
+    """The thread that is in a blocking step."""
+    times_reads = False
+    """The client's read timeout is kept above the transport, which is spared a timer of its own for each chunk."""
+    interruptible = False
+    shares_socket = False
+    """A timeout of the socket would end other calls too."""
+    ran_out = fell_silent = False
+    """Whether a step has reached its time, and whether that was the client's own timeout."""
+    _until = _timer_due = _silent_by = inf
+    _timer: asyncio.TimerHandle | None = None
+    _task: asyncio.Task[Any] | None = None
+    _expired = _timer_is_older = _interrupted = False
+
     def __init__(self, own: Mapping[str, float | None], call: Call) -> None:
         super().__init__(own)
         self._now, self._blocking, self._cutoff = call.clock.now, call.blocking, call.deadline
-        self._until = self._timer_due = inf
-        self._timer: asyncio.TimerHandle | None = None
-        self._task: asyncio.Task[Any] | None = None
-        self._expired = self._timer_is_older = False
-        self._interruptible = self._interrupted = False
-        self.reading: Any = None
-        self.times_reads = False
-        """`run` keeps the client's read timeout, and spares the transport a timer of its own for each chunk."""
+        self.pid = os.getpid()
+        """A forked child has the same sockets, and must leave them to this process."""
 
     def get(self, kind: str, default: Any = None) -> Any:
         if self.times_reads and kind == "read":
             return None
+        if kind in ("connect", "pool"):
+            return self._cut(kind, self._until)
+        if self._cutoff == inf or self.shares_socket or not self._blocking:  # `run` cancels a task
+            return dict.get(self, kind)
         # A transport may ask once for a whole body, so reads get only the bound that never moves.
-        return self._cut(kind, self._until if kind in ("connect", "pool") else self._cutoff)
+        return self._cut(kind, self._cutoff)
+
+    def own(self, kind: str) -> float | None:
+        return dict.get(self, kind)
 
     def left(self, kind: str) -> float | None:
         """Seconds that the step under way may wait."""
         return self._cut(kind, self._until)
+
+    def step_left(self) -> float:
+        """Seconds until a blocking step must end, the client's own timeouts aside."""
+        if self._interrupted:
+            return 0.0
+        left = self._until - self._now()
+        self.ran_out = left <= 0
+        return left
 
     def _cut(self, kind: str, until: float) -> float | None:
         own = dict.get(self, kind)
@@ -66,17 +87,20 @@ class Timeouts(dict[str, float | None]):
         """The result of one step of I/O, sync or async. Raises TimeoutError, or httpx's own, at `until`."""
         until = self._until = until if until < self._cutoff else self._cutoff
         if self.times_reads and (silence := dict.get(self, "read")) is not None:
-            until = self._until = min(until, self._now() + silence)
-        if until == inf and not self._interruptible:
+            self._silent_by = self._now() + silence
+            if self._silent_by < until:
+                until = self._until = self._silent_by
+        if until == inf and not self.interruptible:
             return step() if self._blocking else await step()
         if until <= self._now() or self._interrupted:
             raise TimeoutError
         if self._blocking:
-            outer, _active.timeouts = _active.timeouts, self
+            token, self.runner = _ACTIVE.set(self), threading.get_ident()
             try:
                 return step()
             finally:
-                _active.timeouts = outer
+                self.runner = None
+                _ACTIVE.reset(token)
         # As `asyncio.timeout`, but one timer serves many steps: a timer for each chunk doubles the cost of reading it.
         task = self._task = asyncio.current_task()
         cancelling = task.cancelling() if task else 0
@@ -103,19 +127,21 @@ class Timeouts(dict[str, float | None]):
         loop = None if self._blocking else asyncio.get_running_loop()
 
         def interrupt() -> None:
+            if self.pid != os.getpid():
+                return
             self._interrupted = True
             with suppress(OSError, RuntimeError):  # the socket or the loop is closed already
                 if loop:
-                    loop.call_soon_threadsafe(self._expire)
-                elif (stream := self.reading) and not _is_shared(stream):
+                    loop.call_soon_threadsafe(self.cancel_step)
+                elif stream := self.reading:
                     stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
         journal.interrupts.add(interrupt)
-        self._interruptible, self._interrupted = True, journal.over
+        self.interruptible, self._interrupted = True, journal.over
         try:
             yield
         finally:
-            self._interruptible = self._interrupted = False
+            self.interruptible = self._interrupted = False
             journal.interrupts.discard(interrupt)
 
     def rest(self) -> None:
@@ -132,10 +158,12 @@ class Timeouts(dict[str, float | None]):
         self.rest()
         if self._task and self._timer_is_older:  # it was set for an earlier step
             self._arm()
-        else:
-            self._expire()
+        elif self._task:
+            self.ran_out, self.fell_silent = True, self._until == self._silent_by
+            self.cancel_step()
 
-    def _expire(self) -> None:
+    def cancel_step(self) -> None:
+        """End the async step under way with a TimeoutError."""
         if self._task and not self._expired:
             self._expired = True
             self._task.cancel()
@@ -149,6 +177,18 @@ class Timeouts(dict[str, float | None]):
         return own if own is not None and own < left else max(left, _LEAST_SECONDS)
 
 
+def active_timeouts() -> Timeouts | None:
+    """Those of the blocking step under way here. A hook may have handed a copy of its context to other work."""
+    timeouts = _ACTIVE.get()
+    return timeouts if timeouts is not None and timeouts.runner == threading.get_ident() else None
+
+
+def mark_shared(stream: Any) -> None:
+    """HTTP/2 has other requests on the same socket, so `watch_sockets` leaves it alone."""
+    if hasattr(stream, "tryspan_is_shared"):
+        stream.tryspan_is_shared = True
+
+
 @cache
 def watch_sockets(httpx_name: str) -> None:
     """Make blocking sockets ask for the time left before each read and write, within `Timeouts.run` only.
@@ -160,8 +200,7 @@ def watch_sockets(httpx_name: str) -> None:
 
     @wraps(read)
     def read_in_time(self: Any, max_bytes: int, timeout: float | None = None) -> Any:
-        timeouts = _active.timeouts
-        if timeouts is None:
+        if _ACTIVE.get() is None or self.tryspan_is_shared or (timeouts := active_timeouts()) is None:
             return read(self, max_bytes, timeout)
         timeouts.reading = self
         try:
@@ -171,20 +210,14 @@ def watch_sockets(httpx_name: str) -> None:
 
     @wraps(write)
     def write_in_time(self: Any, buffer: bytes, timeout: float | None = None) -> None:
-        timeouts = _active.timeouts
-        if timeouts is None:
+        if _ACTIVE.get() is None or self.tryspan_is_shared or (timeouts := active_timeouts()) is None:
             write(self, buffer, timeout)
             return
         for start in range(0, len(buffer), _WRITE_BYTES):
             write(self, buffer[start : start + _WRITE_BYTES], timeouts.socket_timeout("write"))
 
+    stream.tryspan_is_shared = False
     stream.read, stream.write = read_in_time, write_in_time
-
-
-def _is_shared(stream: Any) -> bool:
-    """HTTP/2 has other requests on the same socket."""
-    tls = stream.get_extra_info("ssl_object")
-    return tls is not None and tls.selected_alpn_protocol() == "h2"
 
 
 def receive_buffer(response: Any) -> Sized | None:

@@ -19,11 +19,13 @@ from ..core.values import Json
 from .body import HttpBody
 from .deadlines import Timeouts
 from .faults import raise_fault
+from .http2 import watch_http2
 from .origins import is_shipped
 
 RETRY_COUNT = "x-stainless-retry-count"
 _KEY_HEADERS = tuple(map(str.encode, KEY_HEADERS))
 _credential = lru_cache(maxsize=64)(Credential)
+watch_http2()
 
 
 class Native(NamedTuple):
@@ -116,6 +118,7 @@ def _request(httpx: Any, call: Call, native: Native, timeouts: Timeouts) -> Any:
     written_to = native.options.get("auth") or native.http.auth or native.http.event_hooks["request"]
     is_first = len(call.journal.attempts) < 2
     if same and is_first and not (written_to or call.stream) and call.time_left() == inf:
+        given.extensions["timeout"] = timeouts
         return _with_trace(given) if native.sends_trace else given
     stream = httpx.ByteStream(content) if changed else given.stream
     extensions = {**given.extensions, "timeout": timeouts}
