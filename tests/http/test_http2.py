@@ -9,7 +9,7 @@ from importlib import import_module
 import openai
 import pytest
 from support.http2 import serve_http2, write_certificate
-from support.sdks import close, eventually, httpx, items
+from support.sdks import Sdk, close, eventually, httpx, items
 
 import tryspan
 from tryspan import Retry, StreamGuard
@@ -136,6 +136,20 @@ async def test_a_stream_that_is_left_gives_its_place_back(chat, certificate, how
                 await close(stream)
             del stream
             await eventually(lambda left=left: gc.collect() >= 0 and len(server.resets) == left)
+        assert len(server.connections) == 1
+
+
+async def test_a_task_can_be_cancelled_at_any_step(provider, spans, certificate):
+    sdk = Sdk("chat", False, provider, spans)
+    async with connected(sdk, certificate) as (server, bare), neighbours(sdk, server, bare, wrap(sdk, bare)):
+        client = wrap(sdk, bare)
+        for steps in range(20):
+            task = asyncio.create_task(sdk.ask(client, True, model="stalled", user="x" * 20_000 * (steps % 2)))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            assert task.cancelled()
         assert len(server.connections) == 1
 
 

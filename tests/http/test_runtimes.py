@@ -31,7 +31,8 @@ def serve_http1():
         waits = {"late": release.wait, "paused": release.wait, "silent": http.hang, "stalled": http.hang}
         if model in ("late", "silent"):
             waits[model]()
-        http.head(headers={"content-type": "text/event-stream"})
+        # No idle connections: httpcore 1.0 polls them under a lock, which deadlocks if gevent has patched late.
+        http.head(headers={"content-type": "text/event-stream", "connection": "close"})
         http.piece(*sse(chunk("a")))
         if model in ("paused", "stalled"):
             waits[model]()

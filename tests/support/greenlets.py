@@ -43,7 +43,7 @@ def main():
     patient = [spawn_later(0.1, ask, client, "paused") for client in (wrapped, bare)]
     joinall(hurried)
     sleep(0.05)
-    after = [ask(idle, "quick"), ask(wrapped, "release")]
+    after = [ask(wrapped, "quick"), ask(idle, "release")]
     print(json.dumps([each.get() for each in hurried + patient] + after))
 
 

@@ -19,7 +19,7 @@ from functools import partial, wraps
 from math import inf
 from operator import attrgetter
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import wrapt
 
@@ -56,6 +56,7 @@ class _Stream(NamedTuple):
 
 
 _streams: WeakKeyDictionary[Any, dict[int, _Stream]] = WeakKeyDictionary()
+_to_flush: WeakSet[Any] = WeakSet()
 
 
 def watch_http2() -> None:
@@ -142,7 +143,15 @@ def _resetting_stream(closed: _Method, flush: _Method) -> _Method:
 
 
 def _flush_soon(write: _Method, connection: Any, request: Any) -> None:
-    in_background(partial(write, connection, request))
+    """One task writes all that has gathered by the time it starts."""
+
+    async def flush() -> None:
+        _to_flush.discard(connection)
+        await write(connection, request)
+
+    if connection not in _to_flush:
+        in_background(flush).add_done_callback(lambda _: _to_flush.discard(connection))  # also if it never starts
+        _to_flush.add(connection)
 
 
 def _flush_now(write: _Method, connection: Any, request: Any) -> None:
@@ -175,12 +184,15 @@ def _async_wait(wait: _Method, has_come: Callable[[Any, int], bool]) -> _Method:
 
 
 def _async_write(write: Callable[[Any, Any], Coroutine[Any, Any, None]]) -> _Method:
+    """A write that is cancelled breaks the connection, so none runs in the call's own task."""
+
     async def write_whole(self: Any, request: Any) -> None:
-        size = len(self._h2_state._data_to_send)
-        if _timeouts_of(request) is None or 0 < size <= _SMALL_WRITE_BYTES:
+        if _timeouts_of(request) is None:
             await write(self, request)
-        elif size:  # it may have to wait, and a cancellation there would drop bytes that every stream depends on
+        elif (size := len(self._h2_state._data_to_send)) > _SMALL_WRITE_BYTES:
             await asyncio.shield(in_background(partial(write, self, request)))
+        elif size:
+            _flush_soon(write, self, request)
 
     return write_whole
 
