@@ -53,7 +53,7 @@ def run(program, protocol, *arguments):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("protocol", "12")
 def test_a_forked_child_leaves_its_parents_calls_alone(protocol):
-    cases = ["exit", "collect", "client"]
+    cases = ["exit", "collect", "client", "stream", "operation", "operation before the headers", "async"]
     expected = [line for case in cases for line in (["the child left with", 0], [case, "ab", "completed"])]
     assert run("forked.py", protocol, *cases) == expected
 

@@ -10,6 +10,7 @@ import time
 import warnings
 
 import openai
+from opentelemetry import trace
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 import tryspan
@@ -83,5 +84,8 @@ async def in_tasks():
     return await reader, operation.calls[0].state
 
 
+trace.set_tracer_provider(traced := TracerProvider())
+traced.add_span_processor(Spans())
 for case in cases:
-    say(case, *(asyncio.run(in_tasks()) if case == "async" else in_threads(case)))
+    with tryspan.operation():  # which a child leaves when it exits
+        say(case, *(asyncio.run(in_tasks()) if case == "async" else in_threads(case)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -91,8 +92,9 @@ class Attempt:
         self.ended = self.call.clock.now()
         if not self.request_id:
             self.request_id = self.call.dialect.request_id_in_body(self.outcome, failure)
-        self._release()
-        self.journal.callbacks.announce("attempt_ended", self)
+        if self.journal.pid == os.getpid():
+            self._release()
+            self.journal.callbacks.announce("attempt_ended", self)
 
     async def abandon(self, error: BaseException | None = None) -> None:
         """End it as one whose reply nobody wants, or that `error` interrupted, and free its connection."""
@@ -173,6 +175,8 @@ class Journal:
         """Those of its operation, for spans, logs and metrics."""
         self.operation_id: str = attributes["tryspan.operation.id"]
         self.prices = prices
+        self.pid = os.getpid()
+        """A forked child that ends its copy of the call frees nothing and tells nobody: the call is its parent's."""
         self.clock = clock
         self.started = clock.now()
         self.opening = call
@@ -215,9 +219,10 @@ class Journal:
         self.cancelled = self.outcome.state is State.CANCELLED
         self._charge = self.charge
         self._record = self.record
-        self.callbacks.announce("call_ended", self)
-        for interrupt in self.interrupts.copy():
-            interrupt()
+        if self.pid == os.getpid():
+            self.callbacks.announce("call_ended", self)
+            for interrupt in self.interrupts.copy():
+                interrupt()
         # A record can live long, so let go of the requests and the spans.
         self.attempts, self.callbacks, self.answering, self.progress = [], _NO_CALLBACKS, None, _nothing_yet
         self.opening = self.opening.replace(request=None)

@@ -61,6 +61,7 @@ class Operation:
         self._expires: float = self._clock.now() + seconds
         self._journals: list[Journal] = []
         self._span: trace.Span = trace.INVALID_SPAN
+        self._pid = 0
         self._tokens: tuple[Token[Operation | None], Any] | None = None
 
     def __repr__(self) -> str:
@@ -118,6 +119,7 @@ class Operation:
         if self._tokens:
             raise RuntimeError("this operation's block is already open; use `bind` to share it with other threads")
         self._span = start_span(None, "operation", self.span_attributes(), self._clock.time_ns())
+        self._pid = os.getpid()
         traced = self._span is not trace.INVALID_SPAN
         self._tokens = CURRENT.set(self), context.attach(trace.set_span_in_context(self._span)) if traced else None
         return self
@@ -132,7 +134,8 @@ class Operation:
         except ValueError:
             pass  # a generator finished in another context, where there is nothing to undo
         error_type = kind.__qualname__ if kind and issubclass(kind, Exception) else None
-        end_span(self._span, {}, error_type, self._clock.time_ns())
+        if self._pid == os.getpid():  # a forked child leaves the span to its parent
+            end_span(self._span, {}, error_type, self._clock.time_ns())
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
