@@ -46,7 +46,7 @@ def nothing_logs_a_complaint(caplog):
 
 @pytest.fixture(autouse=True)
 def no_thread_for_the_platform(monkeypatch):
-    """An async client's first call looks that up in a thread, in real time, while the fake clock runs ahead."""
+    """An async client's first call looks that up in a thread, which reorders tasks and slows the fake clock."""
     for sdk in ("openai", "anthropic"):
         monkeypatch.setattr(f"{sdk}._base_client.asyncify", lambda function: lambda: done(function()))
 

@@ -67,6 +67,7 @@ class CallSpan(_View):
     stop_reason = _attribute("tryspan.stop_reason")
     cost = _attribute("gen_ai.usage.cost")
     skipped = _attribute("tryspan.fallback.skipped")
+    cost_estimated = _attribute("tryspan.cost_estimated")
     prompt_version = _attribute("tryspan.prompt.version")
     input_tokens = _attribute("gen_ai.usage.input_tokens")
     output_tokens = _attribute("gen_ai.usage.output_tokens")
@@ -77,6 +78,30 @@ class CallSpan(_View):
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.state}, {self.attempts}>"
+
+
+@dataclass(frozen=True, repr=False)
+class ToolRunSpan:
+    span: ReadableSpan
+
+    name = _attribute("gen_ai.tool.name")
+    call_id = _attribute("gen_ai.tool.call.id")
+    operation_id = _attribute("tryspan.operation.id")
+    outcome = _attribute("tryspan.ledger.outcome")
+    error = _attribute("error.type")
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return self.span.attributes or {}
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}: {self.error or self.outcome or 'ran'}>"
+
+
+def tools_in(spans: Iterable[ReadableSpan]) -> list[ToolRunSpan]:
+    """In the order in which they started."""
+    tools = (ToolRunSpan(span) for span in sorted(spans, key=lambda span: span.start_time or 0))
+    return [tool for tool in tools if tool.name]
 
 
 def is_call(span: ReadableSpan) -> bool:

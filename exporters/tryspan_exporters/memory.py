@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from unittest.mock import patch
 
 from opentelemetry.sdk.resources import Resource
@@ -15,8 +16,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from tryspan.core.takeover import take_over
 
-from .calls import CallSpan, calls_in
+from .calls import CallSpan, ToolRunSpan, calls_in, tools_in
 from .waterfall import waterfall
+
+S = TypeVar("S", CallSpan, ToolRunSpan)
 
 
 class InMemoryExporter(SpanExporter):
@@ -37,6 +40,11 @@ class InMemoryExporter(SpanExporter):
         """The calls that have ended, in the order in which they started."""
         return calls_in(self.spans)
 
+    @property
+    def tools(self) -> list[ToolRunSpan]:
+        """The runs of `tryspan.tool` and of ledgers that have ended, in the order in which they started."""
+        return tools_in(self.spans)
+
     def clear(self) -> None:
         self.spans.clear()
 
@@ -46,14 +54,12 @@ class InMemoryExporter(SpanExporter):
     def assert_call(self, **expected: Any) -> CallSpan:
         """The first call with these values. `attempts` is a count, and `attributes` need only be among the span's."""
         __tracebackhide__ = True
-        if unknown := [name for name in expected if name != "attempts" and not hasattr(CallSpan, name)]:
-            raise TypeError(f"a call has no {unknown[0]!r}; see docs/testing.md for what it has")
-        differences = [(call, _differences(call, expected)) for call in self.calls]
-        for call, found in differences:
-            if not found:
-                return call
-        nearest = min((found for _, found in differences), key=len, default=[])
-        raise AssertionError("\n".join([f"no call has {expected}", *nearest, self.waterfall()]))
+        return _first_with(expected, self.calls, CallSpan, "call", self.waterfall)
+
+    def assert_tool(self, **expected: Any) -> ToolRunSpan:
+        """The first run of a tool with these values."""
+        __tracebackhide__ = True
+        return _first_with(expected, self.tools, ToolRunSpan, "tool", lambda: f"the tools were {self.tools}")
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
@@ -64,10 +70,30 @@ class InMemoryExporter(SpanExporter):
         self._stack.close()
 
 
-def _differences(call: CallSpan, expected: dict[str, Any]) -> list[str]:
+def _first_with(expected: dict[str, Any], spans: list[S], kind: type[S], noun: str, shown: Callable[[], str]) -> S:
+    __tracebackhide__ = True
+    if unknown := [name for name in expected if not (hasattr(kind, name) or name in kind.__annotations__)]:
+        raise TypeError(f"a {noun} has no {unknown[0]!r}; see docs/testing.md for what it has")
+    differences = [(span, _differences(span, expected)) for span in spans]
+    for span, found in differences:
+        if not found:
+            return span
+    nearest: list[str] = min((found for _, found in differences), key=len, default=[])
+    raise AssertionError("\n".join([f"no {noun} has {expected}", *nearest, shown()]))
+
+
+def _differences(span: CallSpan | ToolRunSpan, expected: dict[str, Any]) -> list[str]:
     def actual(name: str) -> Any:
         if name == "attributes":
-            return {key: call.attributes.get(key) for key in expected[name]}
-        return len(call.attempts) if name == "attempts" else getattr(call, name)
+            return {key: span.attributes.get(key) for key in expected[name]}
+        return len(getattr(span, name)) if name == "attempts" else getattr(span, name)
 
-    return [f"  {name} is {actual(name)!r}, not {value!r}" for name, value in expected.items() if actual(name) != value]
+    def differs(found: Any, wanted: Any) -> bool:
+        is_sum = type(found) is float and type(wanted) in (int, float)  # such as a cost, which is never exact
+        return not math.isclose(found, wanted) if is_sum else bool(found != wanted)
+
+    return [
+        f"  {name} is {actual(name)!r}, not {value!r}"
+        for name, value in expected.items()
+        if differs(actual(name), value)
+    ]

@@ -33,7 +33,7 @@ def llm_spans() -> Iterator[InMemoryExporter]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    """Fail a test whose script ran out, and show the waterfall beside any failure."""
+    """Fail a test whose script ran out or that used an unwrapped client, and show the waterfall beside any failure."""
     fixtures = getattr(item, "funcargs", {})
     verify = getattr(fixtures.get("fake_llm"), "verify", None)
     try:

@@ -128,7 +128,7 @@ def usual_chain(
         [each for each in earlier.middlewares if isinstance(each, Keys)] if earlier and "keys" not in changed else ()
     )
     if store is None and options["state"] is not None:
-        from .core.shared_store import ChainStore
+        from .core.chain_store import ChainStore
 
         store = ChainStore(options["state"])
     policies = [

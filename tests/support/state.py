@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tryspan
-from tryspan.core import shared_server, shared_store
+from tryspan.core import chain_store, shared_server, shared_store
 from tryspan.core.clock import SYSTEM_CLOCK
 from tryspan.testing import call_to
 
@@ -36,7 +36,7 @@ def patient(monkeypatch):
     """A busy machine must not pass for a slow server."""
     monkeypatch.setattr(shared_server, "REPLY_SECONDS", 5.0)
     monkeypatch.setattr(shared_store, "_PATIENCE_SECONDS", 5.0)
-    monkeypatch.setattr(shared_store, "_FRESH_SECONDS", 5.0)
+    monkeypatch.setattr(chain_store, "_FRESH_SECONDS", 5.0)
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ class Clock:
         await asyncio.sleep(seconds)
 
     def block_until_set(self, event: threading.Event, at_most: float) -> None:
-        if type(self).block is Clock.block:
+        if at_most == inf or type(self).block is Clock.block:
             event.wait(None if at_most >= threading.TIMEOUT_MAX else at_most)
         elif not event.is_set():  # a clock that keeps its own time
             self.block(at_most)

@@ -14,7 +14,7 @@ from itertools import count
 from math import inf
 
 from .call import Call
-from .clock import SYSTEM_CLOCK, Signal
+from .clock import Signal
 
 
 @dataclass(order=True)
@@ -61,9 +61,7 @@ class Line:
                     return True
                 if (left := until - clock.now()) <= 0:
                     return False
-                # A thread that waits for other threads must not move a test's clock on.
-                timer = SYSTEM_CLOCK if seconds == inf and call.blocking else clock
-                if not await call.wait_for(signal, min(seconds, left), timer) and seconds > left:
+                if not await call.wait_for(signal, min(seconds, left)) and seconds > left:
                     return False
         finally:
             call.journal.queued += clock.now() - arrived

@@ -20,6 +20,8 @@ class Surroundings(Frozen):
     tracer: trace.Tracer | None = None
     http_client: Callable[[Any, bool], Any] | None = None
     """Gives the client that sends an HTTP request, from that request and whether the call blocks."""
+    check_sender: Callable[[Any, str], None] | None = None
+    """Is given the HTTP client and a name of each SDK client that is about to send, and may raise."""
     stores: dict[Store, Store] | None = field(default=None, repr=False)
     """A fresh store in place of each real one."""
 

@@ -90,6 +90,14 @@ class Seam:
         """A bare client, on what `http_client` makes of the SDK's httpx package and of `blocking`."""
         raise NotImplementedError
 
+    def senders(self) -> Iterator[tuple[type, str]]:
+        """The methods that any client, guarded or not, calls just before it sends a request."""
+        raise NotImplementedError
+
+    def sender_of(self, client: Any) -> tuple[Any, str]:
+        """The HTTP client and a name, of a client or of the object on which one of `senders` was called."""
+        raise NotImplementedError
+
     def require(self, thing: Any, *names: str) -> None:
         if missing := [name for name in names if not hasattr(thing, name)]:
             version = import_module(self.package).__version__

@@ -1,7 +1,7 @@
 """What the OpenAI and Anthropic SDKs share, being made by one generator.
 
-Private names used: the client's `_client` and `_custom_headers`, those of sdk_loop.py, and
- the fields of the options that `request` takes.
+Private names used: the client's `_client`, `_custom_headers` and `_build_request`, those of sdk_loop.py, and
+the fields of the options that `request` takes.
 """
 
 from __future__ import annotations
@@ -136,6 +136,13 @@ class StainlessSeam(Seam):
         for (owner, name), hook in owners.items():
             yield patch(owner, name, hook, retired, adopt if name == "request" else is_adopted)
         yield from patches_of(self.clients, CLIENT_HOOKS, retired)
+
+    def senders(self) -> Iterator[tuple[type, str]]:
+        owners = (kind for client in self.clients for kind in client.__mro__ if "_build_request" in vars(kind))
+        return ((kind, "_build_request") for kind in set(owners))
+
+    def sender_of(self, client: Any) -> tuple[Any, str]:
+        return client._client, f"{self.package}.{type(client).__name__} for {client.base_url.host}"
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         sdk, failure = import_module(self.package), error.failure

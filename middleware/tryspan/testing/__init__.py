@@ -3,7 +3,7 @@
 from ..providers.routes import call_to
 from . import faults, replies
 from .clock import FakeClock
-from .provider import FakeLLM
+from .provider import FakeLLM, UnwrappedClient
 from .script import ScriptExhausted
 from .step import Received, Step
 from .transport import ScriptedTransport
@@ -15,6 +15,7 @@ __all__ = [
     "ScriptExhausted",
     "ScriptedTransport",
     "Step",
+    "UnwrappedClient",
     "call_to",
     "faults",
     "replies",

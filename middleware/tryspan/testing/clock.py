@@ -9,20 +9,25 @@ import threading
 import time
 import weakref
 from itertools import count
+from math import inf
 from typing import Any
 
 from ..core.clock import Clock
+from .threads import GLANCE_SECONDS, OtherThreads
 
 _SETTLING_TURNS = 12  # turns of the event loop in which other tasks can reach their own next wait
 
 
 class FakeClock(Clock):
-    """Time moves only when something waits. Tasks wait side by side; the waits of threads add up."""
+    """Time moves only when something waits. Tasks wait side by side, and so do threads."""
 
     def __init__(self, seed: int = 0) -> None:
         self.elapsed = 0.0
         self._random = random.Random(seed)
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._blocked: dict[int, tuple[float, threading.Event]] = {}
+        """For each thread that waits: until when, and what would end the wait early."""
+        self._others, self._last_to_block = OtherThreads(), 0
         self._order = count()
         self._stirred = False
         """One task has woken another, which may in turn wake a third. Time stands still for that."""
@@ -42,9 +47,32 @@ class FakeClock(Clock):
     def advance(self, seconds: float) -> None:
         with self._lock:
             self.elapsed += seconds
+            self._lock.notify_all()
 
     def block(self, seconds: float) -> None:
-        self.advance(seconds)
+        self.block_until_set(threading.Event(), seconds)
+
+    def block_until_set(self, event: threading.Event, at_most: float) -> None:
+        """Whichever thread is due first moves the clock on, once no other has anything left to do before then."""
+        ident = threading.get_ident()
+        with self._lock:
+            due = self.elapsed + at_most
+            self._blocked[ident] = due, event
+            if ident != self._last_to_block:
+                self._last_to_block = ident
+                self._others.expect_moves()
+            try:
+                while self.elapsed < due and not event.is_set():
+                    if due < inf and self._is_next(due) and self._others.are_idle(self._blocked):
+                        self.elapsed = due
+                        self._lock.notify_all()
+                    else:
+                        self._lock.wait(GLANCE_SECONDS)
+            finally:
+                del self._blocked[ident]
+
+    def _is_next(self, due: float) -> bool:
+        return all(other >= due and not event.is_set() for other, event in self._blocked.values())
 
     async def pause(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -71,6 +99,11 @@ class FakeClock(Clock):
         while sleepers and sleepers[0][2].done():
             heapq.heappop(sleepers)
         if sleepers and not turns:
+            with self._lock:
+                is_alone = self._others.are_idle(self._blocked)
+            if not is_alone:  # a task may be waiting for one of those threads
+                loop.call_later(GLANCE_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
+                return
             due, _, woken = heapq.heappop(sleepers)
             with self._lock:
                 self.elapsed = max(self.elapsed, due)

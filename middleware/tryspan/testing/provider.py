@@ -4,25 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from math import inf
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from weakref import WeakSet
 
 from ..core.clock import drive
 from ..core.takeover import take_over
 from ..http.deadlines import Timeouts
+from ..http.proxy import guard_of, unproxied
 from ..http.responses import ByteStream, stream_class
 from ..http.transport import credential_of, httpx_of
-from ..providers.seam import seam_named
+from ..providers.seam import seam_named, seam_of
 from .playback import Playback
 from .script import Script
+from .strays import watch_senders
 
 if TYPE_CHECKING:
     from anthropic import Anthropic, AsyncAnthropic
     from google.genai import Client as Gemini
     from openai import AsyncOpenAI, OpenAI
 
+C = TypeVar("C")
 _KEY = "sk-scripted-provider-key"
+_SCRIPTED: WeakSet[Any] = WeakSet()
+
+
+class UnwrappedClient(AssertionError):
+    """A client that tryspan does not wrap was about to send a real request."""
 
 
 class FakeLLM(Script):
@@ -48,13 +57,27 @@ class FakeLLM(Script):
     def http_client(self, httpx: Any, blocking: bool) -> Any:
         """A client of the package `httpx` (or httpx2) whose requests all come here."""
         kind = httpx.Client if blocking else httpx.AsyncClient
-        return kind(transport=_Transport(self, httpx), trust_env=False, follow_redirects=True)
+        _SCRIPTED.add(made := kind(transport=_Transport(self, httpx), trust_env=False, follow_redirects=True))
+        return made
+
+    def allow(self, client: C) -> C:
+        """Let a client that is not wrapped, and its copies, send real requests."""
+        http, name = seam_of(client).sender_of(client)
+        if guard_of(http):
+            raise TypeError(f"{name} is wrapped, and so always scripted; allow the client that it was made from")
+        self._allowed.append(unproxied(http))
+        return client
 
     def __enter__(self) -> Self:
         clients = cache(self.http_client)
+        watch_senders()
         self._stack = ExitStack()
         self._stack.enter_context(
-            take_over(clock=self.clock, http_client=lambda request, blocking: clients(httpx_of(request), blocking))
+            take_over(
+                clock=self.clock,
+                http_client=lambda request, blocking: clients(httpx_of(request), blocking),
+                check_sender=self._check_sender,
+            )
         )
         return self
 
@@ -62,6 +85,19 @@ class FakeLLM(Script):
         self._stack.close()
         if error is None:
             self.verify()
+
+    @cached_property
+    def _allowed(self) -> list[Any]:
+        return []
+
+    def _check_sender(self, http: Any, name: str) -> None:
+        if not (
+            guard_of(http) or unproxied(http) in _SCRIPTED or any(unproxied(http) is each for each in self._allowed)
+        ):
+            advice = "wrap it with tryspan.wrap, or let it through with fake_llm.allow(client)"
+            raise self.fail_test(
+                UnwrappedClient(f"{name} is not wrapped, and was about to send a real request; {advice}")
+            )
 
     def _client(self, package: str, blocking: bool, options: dict[str, Any]) -> Any:
         return seam_named(package).new_client(self.http_client, blocking, **{"api_key": _KEY, **options})

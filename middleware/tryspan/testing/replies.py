@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json as _json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from ..core.values import State, ToolCall
 from .step import Step
@@ -21,6 +23,19 @@ def text(
 ) -> Step:
     """`latency` passes before the headers, and `interval` before each event of a stream."""
     return Step(text, reasoning=reasoning, usage=usage, latency=latency, interval=interval, headers=headers or {})
+
+
+def json(value: Any, *, usage: tuple[int, int] | None = None) -> Step:
+    """An answer whose text is the JSON of a value, a dataclass or a pydantic model, as structured output is."""
+    return Step(to_json(value, by_alias=True).decode(), usage=usage)
+
+
+def embedding(*vectors: Iterable[float]) -> Step:
+    """One vector for each input of a request for embeddings."""
+    try:
+        return Step(vectors=tuple(tuple(map(float, each)) for each in vectors))
+    except TypeError:
+        raise TypeError("give each vector as a list of numbers, as in embedding([0.1, 0.2], [0.3, 0.4])") from None
 
 
 def tool_call(name: str, arguments: Mapping[str, Any] | str | None = None, *, id: str = "", text: str = "") -> Step:

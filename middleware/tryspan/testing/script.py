@@ -35,7 +35,7 @@ class Script:
         self._otherwise: Answer | Responder | None = None
         self._down: dict[str, Answer | Responder] = {}
         self._playbacks: list[Playback] = []
-        self._unanswered: list[str] = []
+        self._failures: list[AssertionError] = []
         self._lock = threading.RLock()
         self.script(*steps)
 
@@ -60,10 +60,15 @@ class Script:
         return sum(not playback.closed for playback in self._playbacks)
 
     def verify(self) -> None:
-        """Raise if the script ever ran out, even though the code under test may have swallowed that."""
-        unanswered, self._unanswered = self._unanswered, []
-        if unanswered:
-            raise ScriptExhausted(unanswered[0])
+        """Raise if the script ever ran out or a request went astray, though the code under test swallowed that."""
+        failures, self._failures = self._failures, []
+        if failures:
+            raise type(failures[0])(*failures[0].args)
+
+    def fail_test(self, error: AssertionError) -> AssertionError:
+        """Keep `error` for `verify`, and give it back to be raised."""
+        self._failures.append(error)
+        return error
 
     async def play(
         self,
@@ -94,8 +99,8 @@ class Script:
             if given is None:
                 given = self._steps.popleft() if self._steps else self._otherwise
             if given is None:
-                self._unanswered.append(f"the script has no step left for request {number}, {method} {route.path}")
-                raise ScriptExhausted(self._unanswered[-1])
+                message = f"the script has no step left for request {number}, {method} {route.path}"
+                raise self.fail_test(ScriptExhausted(message))
             step = given(request) if callable(given) else given
         wire = Wire(Step(step) if isinstance(step, str) else step, request, dialect, number)
         playback = Playback(wire, self.clock, blocking)

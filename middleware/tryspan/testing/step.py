@@ -19,6 +19,8 @@ class Step(Frozen):
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
+    vectors: tuple[tuple[float, ...], ...] = ()
+    """For a request for embeddings. With none, they are made from its inputs."""
     state: State = State.COMPLETED
     usage: tuple[int, int] | None = None
     error: Category | None = None

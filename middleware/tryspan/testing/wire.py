@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import random
 from collections.abc import Iterator
+from itertools import starmap
 
 from ..core.json_values import as_dict, dumps
 from ..core.values import Category, Outcome, State, Usage
@@ -13,7 +16,7 @@ from ..streams.events import Kind
 from ..streams.sse import Framing
 from .step import Received, Step
 
-_VECTOR = [0.5, -0.25, 0.0]
+_DIMENSIONS = 1536
 
 
 class Wire:
@@ -34,7 +37,7 @@ class Wire:
     def whole(self) -> bytes:
         step, writer = self.step, self._require_inference()
         if self._dialect.operation == "embeddings":
-            return dumps(writer.vectors(lambda _: _VECTOR, self._usage))
+            return dumps(writer.vectors(step.vectors or list(starmap(_vector, writer.to_embed())), self._usage))
         text, refusal = ("", step.text) if step.state is State.REFUSED else (step.text, "")
         said = Outcome(step.state, text, self._calls, self._usage, reasoning=step.reasoning, refusal=refusal)
         return dumps(writer.write(said, keeps_empty_text=True))
@@ -70,6 +73,14 @@ class Wire:
         if self._dialect.writer is None:
             raise AssertionError(f"{self.request.url} is not inference; script its reply with replies.http(...)")
         return self._writer
+
+
+def _vector(given: object, dimensions: int) -> list[float]:
+    """Of length 1, and the same whenever the input is."""
+    chance = random.Random(dumps(given))
+    values = [chance.gauss() for _ in range(dimensions or _DIMENSIONS)]
+    length = math.hypot(*values)
+    return [value / length for value in values]
 
 
 def _frames(events: Events) -> Iterator[bytes]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from ...core.json_values import as_dicts
+from ...core.json_values import as_dicts, as_index, dig
 from ...core.values import Category, Json, State, Usage
 from ...streams.events import Kind
 from ..neutral.writer import Block, Events, Writer
@@ -36,10 +36,18 @@ class GenerateContentWriter(Writer):
     def ending(self) -> Events:
         yield self._last(self.of_kind(Kind.TOOL))  # calls come whole
 
-    def vectors(self, vector_of: Callable[[object], list[float]], usage: Usage) -> Json:
-        if requests := as_dicts(self.request.get("requests")):
-            return {"embeddings": [{"values": vector_of(each.get("content"))} for each in requests]}
-        return {"embedding": {"values": vector_of(self.request.get("content"))}}
+    def to_embed(self) -> list[tuple[object, int]]:
+        return [
+            (
+                [part.get("text", part) for part in as_dicts(dig(each, "content.parts"))],
+                as_index(each.get("outputDimensionality") or dig(each, "embedContentConfig.outputDimensionality")),
+            )
+            for each in as_dicts(self.request.get("requests")) or [self.request]
+        ]
+
+    def vectors(self, vectors: Sequence[Sequence[float]], usage: Usage) -> Json:
+        embeddings = [{"values": each} for each in vectors]
+        return {"embeddings": embeddings} if "requests" in self.request else {"embedding": embeddings[0]}
 
     def error(self, category: Category, message: str) -> tuple[int, Json]:
         code, status, detail = _ERRORS.get(category, (418, "SCRIPTED", {}))

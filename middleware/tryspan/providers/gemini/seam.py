@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from threading import Event
 from typing import Any
+from urllib.parse import urlsplit
 
 from google import genai
 from google.genai import errors, models, types
@@ -132,6 +133,14 @@ class GeminiSeam(Seam):
         httpx = sdk_httpx()
         clients = {"httpx_client": http_client(httpx, True), "httpx_async_client": http_client(httpx, False)}
         return genai.Client(http_options=given.model_copy(update=clients), **{"vertexai": False, **options})
+
+    def senders(self) -> Iterator[tuple[type, str]]:
+        kind = genai.client.BaseApiClient  # type: ignore[attr-defined]
+        return ((kind, name) for name in ("_request_once", "_async_request_once"))
+
+    def sender_of(self, client: Any) -> tuple[Any, str]:
+        api = getattr(client, "_api_client", client)
+        return api._httpx_client, f"genai.Client for {urlsplit(api._http_options.base_url).hostname}"
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:
         failure = error.failure

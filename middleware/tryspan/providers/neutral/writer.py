@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -100,8 +100,12 @@ class Writer:
     def ending(self) -> Events:
         raise NotImplementedError
 
-    def vectors(self, vector_of: Callable[[object], list[float]], usage: Usage) -> Json:
-        """The reply to a request for embeddings, with a vector for each of its inputs."""
+    def to_embed(self) -> list[tuple[object, int]]:
+        """Each input of a request for embeddings, with the dimensions that it asks for, or 0."""
+        raise NotImplementedError
+
+    def vectors(self, vectors: Sequence[Sequence[float]], usage: Usage) -> Json:
+        """The reply to such a request."""
         raise NotImplementedError
 
     def error(self, category: Category, message: str) -> tuple[int, Json]:

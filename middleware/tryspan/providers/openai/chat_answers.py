@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from ...core.json_values import dig
+from ...core.json_values import as_index, dig
 from ...core.values import Category, Json, State, Usage
 from ...streams.events import Kind
 from ..neutral.writer import Block, Events, Writer
@@ -30,10 +30,13 @@ class OpenAIWriter(Writer):
         status, code = _ERRORS.get(category, (418, "unknown"))
         return status, {"error": {"message": message, "type": code, "param": None, "code": code}}
 
-    def vectors(self, vector_of: Callable[[object], list[float]], usage: Usage) -> Json:
+    def to_embed(self) -> list[tuple[object, int]]:
         given = self.request.get("input")
         inputs = given if type(given) is list and given and type(given[0]) is not int else [given]
-        data = [{"object": "embedding", "index": at, "embedding": vector_of(each)} for at, each in enumerate(inputs)]
+        return [(each, as_index(self.request.get("dimensions"))) for each in inputs]
+
+    def vectors(self, vectors: Sequence[Sequence[float]], usage: Usage) -> Json:
+        data = [{"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(vectors)]
         counts = {"prompt_tokens": usage.input_tokens, "total_tokens": usage.input_tokens}
         return {"object": "list", "model": self.model, "data": data, "usage": counts}
 

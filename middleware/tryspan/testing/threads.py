@@ -1,0 +1,49 @@
+"""Whether other threads are still on their way to a wait, so that a fake clock must not move on yet."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Container
+
+GLANCE_SECONDS = 0.001
+_WAITS = {  # by module and function
+    *(("threading", name) for name in ("wait", "join", "_wait_for_tstate_lock")),
+    ("concurrent.futures.thread", "_worker"),
+    ("selectors", "select"),
+}
+_SECONDS_IN_A_WAIT = 0.003  # for a thread that has just been woken to show it
+_SECONDS_ELSEWHERE = 0.05  # in `time.sleep` or on a socket, say
+_SECONDS_AT_MOST = 2.0
+
+_Position = tuple[int, int]
+
+
+class OtherThreads:
+    """No thread says when it is about to wait. One that has not moved for a moment is taken to be waiting."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[_Position, float]] = {}
+        self._busy_since: dict[int, float] = {}
+
+    def are_idle(self, on_the_clock: Container[int]) -> bool:
+        """Ask again after `GLANCE_SECONDS` if not. Threads that are `on_the_clock` are known to wait."""
+        now, frames, seen, busy = time.monotonic(), sys._current_frames(), {}, {}
+        for thread in threading.enumerate():
+            ident = thread.ident or 0
+            if thread is threading.current_thread() or ident in on_the_clock:
+                continue
+            frame = frames.get(ident)
+            position = (id(frame), frame.f_lasti) if frame else (0, 0)  # with no frame, it is starting or foreign
+            before, since = self._seen.get(ident, (None, now))
+            seen[ident] = position, since if before == position else now
+            is_in_a_wait = frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITS
+            if now - seen[ident][1] < (_SECONDS_IN_A_WAIT if is_in_a_wait else _SECONDS_ELSEWHERE):
+                busy[ident] = self._busy_since.get(ident, now)
+        self._seen, self._busy_since = seen, busy
+        return all(now - since > _SECONDS_AT_MOST for since in busy.values())  # such a one has work of its own
+
+    def expect_moves(self) -> None:
+        """A thread has come to the clock, and whatever started it may have woken others too."""
+        self._seen.clear()
