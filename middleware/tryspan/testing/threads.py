@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import time
 from collections.abc import Container
+from types import FrameType
 
 GLANCE_SECONDS = 0.001
 _WAITS = {  # by module and function
@@ -29,7 +31,7 @@ class OtherThreads:
 
     def are_idle(self, on_the_clock: Container[int]) -> bool:
         """Ask again after `GLANCE_SECONDS` if not. Threads that are `on_the_clock` are known to wait."""
-        now, frames, seen, busy = time.monotonic(), sys._current_frames(), {}, {}
+        now, frames, seen, busy = time.monotonic(), _frames(), {}, {}
         for thread in threading.enumerate():
             ident = thread.ident or 0
             if thread is threading.current_thread() or ident in on_the_clock:
@@ -47,3 +49,14 @@ class OtherThreads:
     def expect_moves(self) -> None:
         """A thread has come to the clock, and whatever started it may have woken others too."""
         self._seen.clear()
+
+
+def _frames() -> dict[int, FrameType]:
+    """On Python 3.11, a collection inside this call can deadlock (CPython issue 106883)."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if was_enabled:
+            gc.enable()
