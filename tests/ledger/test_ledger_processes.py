@@ -76,6 +76,8 @@ def test_a_paused_process_is_alive_and_a_killed_one_is_not(place, ledger, proces
         with pytest.raises(OutcomeUnknown, match=r"effect may have acted for 'k' \(lost\)"):
             ledger.run("k", effect)
         assert effect.calls == []
+        if place.url.get_backend_name() == "postgresql":  # which cannot tell a killed process from one cut off
+            ledger = place.open(max_runtime=GRACE)
         assert ledger.run("k", effect, reconcile=reconcile) == "receipt"
 
 
@@ -99,6 +101,23 @@ def lock_is_held(ledger):
 def test_forked_workers_share_a_ledger(start, tmp_path):
     assert exit_code(start(ledger_workers.fork_workers, tmp_path / "effects")) == 0
     assert sorted((tmp_path / "effects").read_text().split()) == list("abcd")
+
+
+def test_a_child_forked_in_a_burst_runs_only_its_own_work(start, tmp_path):
+    assert exit_code(start(ledger_workers.fork_in_a_burst, tmp_path / "effects")) == 0
+    assert sorted((tmp_path / "effects").read_text().split()) == sorted([*map(str, range(40)), "child"])
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["async", "plain"])
+def test_a_process_that_ends_in_a_burst_stores_what_has_acted(place, start, tmp_path, plain):
+    assert exit_code(start(ledger_workers.exit_in_a_burst, tmp_path / "effects", plain)) == 0
+    acted = (tmp_path / "effects").read_text().split()
+    assert 5 <= len(acted) < 300
+    assert sorted(place.sql("SELECT key, state FROM tryspan_ledger")) == [(key, "done") for key in sorted(acted)]
+
+
+def test_runs_under_way_need_no_descriptor_each(start):
+    assert exit_code(start(ledger_workers.outnumber_the_descriptors)) == 0
 
 
 def test_a_child_that_exits_leaves_the_claim_alone(ledger, start):

@@ -59,7 +59,10 @@ def test_a_store_that_is_refused(store, message):
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize("options", [{"wait": -1}, {"timeout": 0}, {"grace": "5"}, {"tracer_provider": 1}])
+@pytest.mark.parametrize(
+    "options",
+    [{"wait": -1}, {"timeout": 0}, {"grace": "5"}, {"tracer_provider": 1}, {"max_runtime": 0}, {"threads": 0}],
+)
 def test_a_bad_option_is_named(options, tmp_path):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(options))} must"):
         Ledger(tmp_path / "tools.db", **options)
@@ -99,6 +102,7 @@ def test_a_stored_file_of_format_1_is_read(tmp_path):
         for key, cause in (("unknown", "TimeoutError"), ("running", "lost")):
             with pytest.raises(OutcomeUnknown, match=cause):
                 ledger.run(key, Effect())
+            assert ledger.run(key, Effect(), reconcile=Effect(NOT_DONE)) == "receipt"
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refuses", "is silent"])
@@ -141,6 +145,18 @@ def test_a_claim_that_was_answered_too_late_is_withdrawn(place, ledger):
         assert withdrawn.wait(20)
     hasty._timeout = 10
     assert ledger.run("k", Effect()) == "receipt"
+
+
+async def test_runs_that_share_a_lock_file_end_one_by_one(tmp_path):
+    with Ledger(tmp_path / "a.db") as ledger, Ledger(tmp_path / "a.db") as other:
+        effects = {key: Effect(shut=True) for key in "abc"}
+        tasks = {key: await under_way(ledger, key, effect) for key, effect in effects.items()}
+        owners = {key: other.get(key).owner for key in effects}
+        for key in "acb":
+            assert {each for each, owner in owners.items() if other._store.is_held(owner)} == set(tasks)
+            effects[key].gate.set()
+            await tasks.pop(key)
+    assert list((tmp_path / "a.db-locks").iterdir()) == []
 
 
 async def test_prune_sweeps_only_stray_lock_files(tmp_path):

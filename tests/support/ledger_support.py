@@ -79,9 +79,9 @@ def make_unknown(ledger, key, *args):
         ledger.run(key, Effect(TimeoutError()), *args)
 
 
-async def under_way(ledger, key, effect):
+async def under_way(ledger, key, effect, reconcile=None):
     """The task of a run that has reached its effect's gate."""
-    task = asyncio.create_task(ledger.arun(key, effect))
+    task = asyncio.create_task(ledger.arun(key, effect, reconcile=reconcile))
     while not effect.calls and not task.done():
         await asyncio.sleep(0.002)
     return task

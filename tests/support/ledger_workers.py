@@ -1,5 +1,6 @@
 """What the ledger's tests run in other processes."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -43,7 +44,7 @@ def race(where, folder, keys, seed, doomed, reconciling, start):
     def reconcile(key):
         return key.upper() if key in (folder / "effects").read_text().split() else Ledger.NOT_DONE
 
-    with Ledger(where, grace=GRACE) as ledger, on_statement(point), on_statement(point, "after"):
+    with Ledger(where, grace=GRACE, max_runtime=GRACE) as ledger, on_statement(point), on_statement(point, "after"):
         start.wait(60)  # the tables do not exist yet, so they race for those too
         for key in chance.sample(keys, len(keys)):
             with suppress(OutcomeUnknown, TimeoutError):
@@ -97,6 +98,62 @@ def fork_workers(where, file):
     failed = [os.waitpid(child, 0)[1] for child in children]
     work()
     os._exit(any(failed))
+
+
+def fork_in_a_burst(where, file):
+    """The child is forked while its parent has every thread in use, and more runs in the queue."""
+    ledger, forked = Ledger(where, threads=2), threading.Event()
+
+    def effect(key):
+        forked.wait(20)
+        note(file, key)
+
+    async def burst():
+        runs = asyncio.gather(*[ledger.arun(str(n), effect, n) for n in range(40)])
+        await asyncio.sleep(0.01)
+        if (child := os.fork()) == 0:
+            try:
+                asyncio.run(ledger.arun("child", note, file, "child"))
+                os._exit(0)
+            finally:
+                os._exit(1)
+        forked.set()
+        await runs
+        return os.waitpid(child, 0)[1]
+
+    os._exit(bool(asyncio.run(burst())))
+
+
+def exit_in_a_burst(where, file, plain):
+    """`asyncio.run` cancels the runs wherever they are. Plain functions end only after the main thread."""
+    ledger, acted = Ledger(where), []
+
+    def slow(key):
+        acted.append(note(file, key))
+        threading.main_thread().join(20)
+
+    async def quick(key):
+        acted.append(note(file, key))
+
+    async def burst():
+        tasks = [asyncio.create_task(ledger.arun(str(n), slow if plain else quick, n)) for n in range(300)]
+        while len(acted) < 5:
+            await asyncio.sleep(0)
+        return tasks
+
+    asyncio.run(burst())
+
+
+def outnumber_the_descriptors(where):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    ledger, barrier = Ledger(where), asyncio.Barrier(80)
+
+    async def burst():
+        await asyncio.gather(*[ledger.arun(str(n), barrier.wait) for n in range(barrier.parties)])
+
+    asyncio.run(burst())
 
 
 def exit_in_a_child(where):

@@ -15,6 +15,9 @@ class _Verdict(Enum):
 NOT_DONE: Final = _Verdict.NOT_DONE
 """In place of a result: the effect surely has not happened. Not None, which a forgotten `return` would also give."""
 
+LOST: Final = "lost"
+"""The cause of an entry whose run no longer has its lock."""
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
 
 from opentelemetry import trace
 
 from ..core.clock import SYSTEM_CLOCK, drive
-from ..core.options import check_number, check_type, needs_extra
+from ..core.options import check_count, check_number, check_type, needs_extra
 from ..core.spans import SCOPE
+from .crew import Crew
 from .entry import NOT_DONE, Entry
 from .errors import LedgerError, StillRunning, StoreError
 from .run import Run
@@ -37,21 +38,31 @@ class Ledger:
         wait: float = 30,
         timeout: float = 10,
         grace: float = 5,
+        max_runtime: float | None = None,
+        threads: int = 32,
         tracer_provider: trace.TracerProvider | None = None,
     ) -> None:
-        """All in seconds. `wait`: for a run that is under way. `timeout`: for each answer of the store.
-        `grace`: for a run that has lost its connection to PostgreSQL, before it counts as dead.
+        """In seconds, `wait`: for a run that is under way. `timeout`: for each answer of the store.
+        `grace`: for a run that has lost its connection to PostgreSQL, before it counts as lost.
+        `max_runtime`: your promise that no run acts any later, after which a lost one may be run again.
+
+        `threads` is the number of plain functions that `arun` runs at once.
         """
         check_number("wait", wait, optional=False)
         for name, seconds in (("timeout", timeout), ("grace", grace)):
             check_number(name, seconds, optional=False)
             if not 0 < seconds <= 86_400:
                 raise ValueError(f"{name} must be more than 0 seconds and at most a day, not {seconds}")
+        check_number("max_runtime", max_runtime)
+        if max_runtime == 0:
+            raise ValueError("max_runtime must be more than 0 seconds, or None if there is no such limit")
+        check_count("threads", threads, optional=False)
         check_type("tracer_provider", tracer_provider, trace.TracerProvider)
         with needs_extra("ledger"):
             from .locate import store_at
         self._store = store_at(store, timeout * 0.9, grace)  # the driver gives up first, and says why
-        self._wait, self._timeout = wait, timeout
+        self._crew = Crew(self._store.workers, threads)
+        self._wait, self._timeout, self._max_runtime = wait, timeout, max_runtime
         self._tracer = tracer_provider.get_tracer(SCOPE) if tracer_provider else None
 
     def __repr__(self) -> str:
@@ -64,7 +75,7 @@ class Ledger:
         """
         tool = Tool(key, function, args, kwargs, reconcile, blocking=True)
         try:
-            return drive(Run(self._store, tool, self._steps(blocking=True), self._wait).traced(self._tracer))
+            return drive(self._run(tool, blocking=True))
         except RuntimeError as error:
             if not isinstance(error.__cause__, StopIteration) or error.args != ("coroutine raised StopIteration",):
                 raise
@@ -76,12 +87,12 @@ class Ledger:
     ) -> Any:
         """`run` for asyncio. A plain function runs in a thread, as does all work on the store."""
         tool = Tool(key, function, args, kwargs, reconcile, blocking=False)
-        return await Run(self._store, tool, self._steps(blocking=False), self._wait).traced(self._tracer)
+        return await self._run(tool, blocking=False)
 
     def get(self, key: str) -> Entry | None:
         check_key(key)
         while (entry := self._ask(self._store.get, key)) and entry.state == "running" and entry.missing_since:
-            SYSTEM_CLOCK.block(self._store.poll)  # within `grace`, its owner is back or counts as dead
+            SYSTEM_CLOCK.block(self._store.poll)  # within `grace`, its owner is back or counts as lost
         return entry
 
     def unknown(self) -> list[Entry]:
@@ -116,7 +127,7 @@ class Ledger:
     def close(self) -> None:
         """Runs that are under way still store their results. An application's engine stays open."""
         self._store.closed = True
-        drive(Steps(True, self._timeout).ask(self._store.disconnect))
+        drive(Steps(self._crew, True, self._timeout).ask(self._store.disconnect))
 
     def __enter__(self) -> Self:
         return self
@@ -124,10 +135,13 @@ class Ledger:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _run(self, tool: Tool, blocking: bool) -> Coroutine[Any, Any, Any]:
+        return Run(self._store, tool, self._steps(blocking), self._wait, self._max_runtime).traced(self._tracer)
+
     def _ask(self, method: Callable[..., T], *args: Any) -> T:
         return drive(self._steps(blocking=True).ask(lambda: method(*args)))
 
     def _steps(self, blocking: bool) -> Steps:
         if self._store.closed:
             raise StoreError("the ledger is closed")
-        return Steps(blocking, self._timeout)
+        return Steps(self._crew, blocking, self._timeout)

@@ -9,7 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Double, Engine, bindparam, create_engine, event, literal_column, text
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Connection,
+    Double,
+    Engine,
+    any_,
+    bindparam,
+    create_engine,
+    event,
+    literal_column,
+    text,
+)
 from sqlalchemy.dialects import postgresql
 
 from . import forks
@@ -18,8 +30,10 @@ from .schema import ENTRIES
 from .store import C, Store, reconnecting
 
 _OWNER = bindparam("owner", type_=BigInteger)
+_OWNERS = bindparam("owners", type_=ARRAY(BigInteger))
 # Shared, so that a run can take its lock again while the server still has its dead connection.
 _LOCK = text("SELECT pg_advisory_lock_shared(:owner)").bindparams(_OWNER)
+_LOCK_ALL = text("SELECT count(pg_advisory_lock_shared(each)) FROM unnest(:owners) AS each").bindparams(_OWNERS)
 _UNLOCK = text("SELECT pg_advisory_unlock_shared(:owner)").bindparams(_OWNER)
 _HELD = text(
     "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND (classid::int8 << 32 | objid::int8) = :owner"
@@ -36,6 +50,8 @@ _SETTINGS = """
 
 class PostgreSQL(Store):
     insert = staticmethod(postgresql.insert)
+    workers = 5
+    lost_is_dead = False
     now = literal_column("date_part('epoch', statement_timestamp())", Double())
     begin_alone = ("BEGIN", "SELECT pg_advisory_xact_lock(hashtext('tryspan_ledger'))")
 
@@ -57,7 +73,7 @@ class PostgreSQL(Store):
             f"postgresql+{source.driver}://",
             creator=connect,
             isolation_level="AUTOCOMMIT",
-            pool_size=5,
+            pool_size=self.workers,
             max_overflow=0,
             pool_timeout=timeout,
             use_native_hstore=False,
@@ -94,7 +110,7 @@ class PostgreSQL(Store):
             self.disconnect()
 
     def is_held(self, owner: int) -> bool:
-        return self.using(lambda connection: bool(connection.scalar(_HELD, {"owner": owner})))
+        return owner in self._held or self.using(lambda connection: bool(connection.scalar(_HELD, {"owner": owner})))
 
     def disconnect(self) -> None:
         with self._mutex:
@@ -105,14 +121,14 @@ class PostgreSQL(Store):
     def _keep(self) -> None:
         """Notices a broken connection, takes the locks again, and tells those who missed them."""
         back = ENTRIES.update().values(state="running", cause=None, missing_since=None)
+        back = back.where(C.state.in_(["running", "unknown"]), C.missing_since.is_not(None), C.owner == any_(_OWNERS))
         while True:
             time.sleep(self.poll)
             with suppress(StoreError), self.access(), self._mutex:
                 if not self._held:
                     self._keeper = None
                     return
-                mine = back.where(C.state != "done", C.missing_since.is_not(None), C.owner.in_(list(self._held)))
-                self._on_line(lambda line: line.execute(mine))  # noqa: B023
+                self._on_line(lambda line: line.execute(back, {"owners": list(self._held)}))
 
     def _on_line(self, work: Callable[[Connection], object]) -> None:
         def once() -> None:
@@ -121,8 +137,8 @@ class PostgreSQL(Store):
                     self._line = self.engine.connect()
                     self._socket: Any = self._line.connection.dbapi_connection
                     self._line.detach()
-                    for owner in self._held:
-                        self._line.execute(_LOCK, {"owner": owner})
+                    if self._held:
+                        self._line.execute(_LOCK_ALL, {"owners": list(self._held)})
                 work(self._line)
             except Exception:
                 self._hang_up()  # which locks it has is no longer certain

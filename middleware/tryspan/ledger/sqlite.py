@@ -1,24 +1,30 @@
-"""A ledger in a file. A run shows that it is alive by locking an empty file of its own, in a folder beside it."""
+"""A ledger in a file. A run shows that it is alive by a locked file of its name, in a folder beside it."""
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import Double, QueuePool, create_engine, literal_column
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import OperationalError
 
 from . import forks
-from .store import Store
+from .store import Store, T
 
 _STRAY_SECONDS = 3600  # far longer than lies between making a lock file and locking it
+_BUSY_SECONDS = 0.008  # SQLite's first three pauses; the later ones grow to 100 ms
 
 
 class SQLite(Store):
     insert = staticmethod(sqlite.insert)
+    workers = 1
+    lost_is_dead = True
     now = literal_column("((julianday('now') - 2440587.5) * 86400)", Double())
     begin_alone = ("BEGIN IMMEDIATE",)
 
@@ -26,7 +32,7 @@ class SQLite(Store):
         def connect() -> sqlite3.Connection:
             if path.exists() and path.stat().st_size == 1:  # SQLite takes such a file for empty, and overwrites it
                 raise sqlite3.DatabaseError("file is not a database")
-            connection = sqlite3.connect(path, timeout=timeout, check_same_thread=False)
+            connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
             try:
                 # EXTRA also syncs the removal of the journal, which is what commits. macOS syncs only with fullfsync.
                 connection.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
@@ -37,22 +43,43 @@ class SQLite(Store):
 
         engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, isolation_level="AUTOCOMMIT")
         super().__init__(engine, str(path), grace=0)
-        self.turn = threading.Lock()  # threads queue here; on the file's lock they would sleep and try again
+        self.turn = threading.Lock()
+        self._timeout = timeout
         self._folder = path.with_name(f"{path.name}-locks")
         self._held: dict[int, sqlite3.Connection] = {}
         forks.watch(self)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Tries often. With SQLite's own long pauses, another process's burst could keep this one out to the end."""
+        end = time.monotonic() + self._timeout
+        while True:
+            try:
+                return super().retrying(work)
+            except OperationalError as error:
+                if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > end:
+                    raise
+            time.sleep(0.001)  # SQLite does not pause where that could deadlock
 
     def hold(self, owner: int) -> None:
         """SQLite's own lock, since that works on every system and also between the threads of one process."""
         with self.access():
             self._folder.mkdir(exist_ok=True)
+            # A further name for a file that is locked already, or thousands of runs would use up the descriptors.
+            # Windows has no such limit, and cannot remove the name of an open file.
+            if self._held and os.name == "posix":
+                with suppress(OSError):  # the file system has no links, or no more for this file
+                    other = next(reversed(self._held))
+                    os.link(self._folder / str(other), self._folder / str(owner))
+                    self._held[owner] = self._held[other]
+                    return
             lock = self._held[owner] = sqlite3.connect(self._folder / str(owner), check_same_thread=False)
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
 
     def release(self, owner: int) -> None:
         with self.access():
             if lock := self._held.pop(owner, None):
-                lock.close()
+                if lock not in self._held.values():
+                    lock.close()
                 (self._folder / str(owner)).unlink(missing_ok=True)
 
     def is_held(self, owner: int) -> bool:

@@ -1,4 +1,4 @@
-"""Blocking work in threads, one step after another.
+"""One caller's blocking work in threads, one step after another.
 
 A step is never interrupted; only the wait for it is. So a timeout, Ctrl-C or a cancellation cannot cut a write in two,
 and the step that tidies up comes after whatever was under way, even if nobody waits for it any more.
@@ -6,71 +6,96 @@ and the step that tidies up comes after whatever was under way, even if nobody w
 
 from __future__ import annotations
 
-import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextvars import copy_context
-from typing import Generic, TypeVar
+from typing import Any, TypeVar
 
-from ..core.clock import SYSTEM_CLOCK
+from ..core.clock import SYSTEM_CLOCK, Signal, drive
+from .crew import Crew
 from .errors import StoreError
+from .workers import Rank, Step
 
 T = TypeVar("T")
 
 
-class Step(Generic[T]):
-    def __init__(self, work: Callable[[], T], after: Future[None] | None, daemon: bool) -> None:
-        # The future carries nothing: asyncio would replace some exceptions, and complain of those that nobody reads.
-        self.over: Future[None] = Future()
-        self.error: BaseException | None = None
-        threading.Thread(target=copy_context().run, args=(self._do, work, after), name="tryspan", daemon=daemon).start()
-
-    def _do(self, work: Callable[[], T], after: Future[None] | None) -> None:
-        try:
-            if after:
-                after.result()
-            self.value = work()
-        except BaseException as error:
-            self.error = error
-        self.over.set_result(None)
+def _after(step: Step[Any] | None, action: Callable[[], object]) -> None:
+    """When the step is over, which may be now."""
+    if step:
+        step.over.add_done_callback(lambda _: action())
+    else:
+        action()
 
 
 class Steps:
     """With `blocking`, no method suspends, and `drive` can run them."""
 
-    def __init__(self, blocking: bool, timeout: float) -> None:
-        self.blocking, self._timeout = blocking, timeout
-        self._last: Future[None] | None = None
+    def __init__(self, crew: Crew, blocking: bool, timeout: float) -> None:
+        self.crew, self.blocking, self.timeout = crew, blocking, timeout
+        self._last: Step[Any] | None = None
+        self._function: Step[Any] | None = None
 
     @property
     def busy(self) -> bool:
-        return self._last is not None and not self._last.done()
+        return self._last is not None and not self._last.over.done()
 
-    def start(self, work: Callable[[], T], daemon: bool = True) -> Step[T]:
-        """`daemon`, so that a store that hangs does not keep the process from ending."""
-        step = Step(work, self._last, daemon)
-        self._last = step.over
+    def then(self, action: Callable[[], object]) -> None:
+        _after(self._last, action)
+
+    def after_thread(self, action: Callable[[], object]) -> None:
+        _after(self._function, action)
+
+    async def ask(self, work: Callable[[], T], rank: Rank = Rank.USUAL, asked: float | None = None) -> T:
+        """Work on the store. The wait ends if that is silent, whatever the driver does, and queued work is dropped."""
+        step = self._queue(work, rank, asked)
+        try:
+            return await self._value(step)
+        finally:
+            step.over.cancel()
+
+    async def tell(self, work: Callable[[], T], rank: Rank) -> T:
+        """Work on the store that is done even if nobody waits, and before the process ends unless the store hangs."""
+        step = self._queue(work, rank)
+        try:
+            return await self._value(step)
+        finally:
+            self._see_through(step)
+
+    def post(self, work: Callable[[], object], rank: Rank) -> None:
+        """`tell`, without the wait."""
+        self._see_through(self._queue(work, rank))
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """The user's function, for as long as it takes. The process waits for it too."""
+        step = Step(work)
+
+        def do() -> None:
+            step.do()
+            step.over.set_result(None)
+
+        threading.Thread(target=do, name="tryspan", daemon=False).start()
+        self._last = self._function = step
+        return await self._value(step)
+
+    def _queue(self, work: Callable[[], T], rank: Rank, asked: float | None = None) -> Step[T]:
+        step = Step(work, self._last if self.busy else None)
+        self.then(lambda: self.crew.workers.submit(step, rank, asked))
+        self._last = step
         return step
 
-    async def ask(self, work: Callable[[], T]) -> T:
-        """Work on the store, in bounded time whatever the driver does."""
-        return await self.finish(self.start(work), self._timeout)
-
-    async def finish(self, step: Step[T], timeout: float | None = None) -> T:
-        if self.blocking:
-            wait([step.over], timeout)
-        else:
-            await asyncio.wait([asyncio.wrap_future(step.over)], timeout=timeout)
+    def _see_through(self, step: Step[Any]) -> None:
         if not step.over.done():
-            raise StoreError(f"the ledger's store did not answer within {timeout:g} s")
+            self.crew.workers.before_exit(lambda: drive(self._wait(step, blocking=True)))
+
+    async def _value(self, step: Step[T]) -> T:
+        if not await self._wait(step, self.blocking):
+            raise StoreError(f"the ledger's store did not answer within {self.timeout:g} s")
         if step.error is not None:
             raise step.error
         return step.value
 
-    async def sleep(self, seconds: float) -> None:
-        """On the real clock also in tests, since what is waited for takes real time."""
-        if self.blocking:
-            SYSTEM_CLOCK.block(seconds)
-        else:
-            await SYSTEM_CLOCK.pause(seconds)
+    async def _wait(self, step: Step[Any], blocking: bool) -> bool:
+        signal = Signal(blocking)
+        step.over.add_done_callback(signal.set)
+        while not step.over.done() and (left := self.timeout - self.crew.workers.unanswered(step)) > 0:
+            await signal.wait(SYSTEM_CLOCK, left)
+        return step.over.done()

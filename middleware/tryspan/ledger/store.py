@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, Engine, Executable, and_, bindparam, select
 from sqlalchemy.exc import DBAPIError
 
-from .entry import Entry
+from .entry import LOST, Entry
 from .errors import StoreError
 from .schema import ENTRIES, VERSION, stored_version
 
@@ -23,6 +23,10 @@ _PRUNE_BATCH = 5000  # so that no claim waits long behind a prune
 
 def _still(entry: Entry, state: str) -> ColumnElement[bool]:
     return and_(C.key == entry.key, C.owner == entry.owner, C.state == state)
+
+
+def _open_for(row: Row) -> ColumnElement[bool]:
+    return and_(C.key == row["key"], C.owner == row["owner"], C.state != "done")
 
 
 def reconnecting(work: Callable[[], T]) -> T:
@@ -43,6 +47,10 @@ class Store(ABC):
     begin_alone: tuple[str, ...]
     turn: AbstractContextManager[Any] = nullcontext()
     secrets: tuple[str, ...] = ()
+    workers: int
+    """How many threads can work on it side by side."""
+    lost_is_dead: bool
+    """Whether only the end of its process can take a run's lock away."""
 
     def __init__(self, engine: Engine, name: str, grace: float) -> None:
         self.engine, self.name, self.grace = engine, name, grace
@@ -77,7 +85,7 @@ class Store(ABC):
             if self.grace:
                 self._write(change.where(C.missing_since.is_(None)).values(missing_since=self.now))
                 change = change.where(C.missing_since <= self.now - self.grace)
-            self._write(change.values(state="unknown", cause="lost", updated_at=self.now))
+            self._write(change.values(state="unknown", cause=LOST))  # `updated_at` stays, for `max_runtime`
         return self._read(key)
 
     def having(self, state: str) -> list[Entry]:
@@ -89,6 +97,15 @@ class Store(ABC):
     def take_over(self, entry: Entry, owner: int) -> None:
         change = ENTRIES.update().where(_still(entry, "unknown"))
         self._write(change.values(self._change("running", owner=owner)))
+
+    def restart(self, row: Row) -> None:
+        """Notes when the function runs again, since reconciling may have taken long."""
+        self._write(ENTRIES.update().where(_open_for(row)).values(self._change("running")))
+
+    def hand_back(self, row: Row, entry: Entry) -> None:
+        """Undoes `take_over`, so that the entry is still known as lost, and its run can still come back."""
+        names = ("state", "cause", "owner", "missing_since", "updated_at")
+        self._write(ENTRIES.update().where(_open_for(row)).values({name: getattr(entry, name) for name in names}))
 
     def withdraw(self, row: Row) -> None:
         self._write(ENTRIES.delete().where(C.key == row["key"], C.owner == row["owner"], C.state == "running"))
@@ -147,7 +164,10 @@ class Store(ABC):
                         connection.invalidate()  # a run has outlived `close`, and nobody else would close this
 
         with self.access():
-            return reconnecting(once)
+            return self.retrying(once)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        return reconnecting(work)
 
     @contextmanager
     def access(self) -> Iterator[None]:

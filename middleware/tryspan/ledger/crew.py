@@ -1,0 +1,27 @@
+"""What the runs of one ledger share within a process."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from . import forks
+from .places import Places
+from .repeats import Repeats
+from .workers import Workers
+
+_CLAIMS_AHEAD = 32  # of coroutine functions that have not begun; a crash would leave those keys unknown for nothing
+
+
+class Crew:
+    turn: AbstractContextManager[Any] = nullcontext()
+
+    def __init__(self, workers: int, threads: int) -> None:
+        self._workers, self._threads = workers, threads
+        self.forked()
+        forks.watch(self)
+
+    def forked(self) -> None:
+        """A child has none of the threads, and the queued work is its parent's."""
+        self.workers, self.repeats = Workers(self._workers), Repeats()
+        self.threads, self.starts = Places(self._threads), Places(_CLAIMS_AHEAD)

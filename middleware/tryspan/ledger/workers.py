@@ -1,0 +1,126 @@
+"""The few threads that work on a store, and the order in which they take their steps.
+
+No `ThreadPoolExecutor`: it has one order only, takes no work during exit, and lets a hung store prevent the exit.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from enum import Enum, auto
+from math import inf
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+_LINGER = 0.1  # seconds for which an idle thread stays, so that a run's steps share one
+
+
+class Rank(Enum):
+    """Results go first. The other two take turns, so that neither starves."""
+
+    RESULT = auto()
+    USUAL = auto()
+    BACKLOG = auto()
+
+
+class Step(Generic[T]):
+    def __init__(self, work: Callable[[], T], after: Step[Any] | None = None) -> None:
+        self._work, self._context, self.after = work, copy_context(), after
+        self.over: Future[None] = Future()
+        """Cancelling it drops a step that has not begun."""
+        self.error: BaseException | None = None
+        self.asked = inf
+        """When it was given to the workers, which a user's function never is."""
+        self.silent_since: float | None = None
+        """That of the workers when it began. From then on, answers to others no longer excuse it."""
+
+    def do(self) -> None:
+        try:
+            self.value = self._context.run(self._work)
+        except BaseException as error:
+            self.error = error
+
+
+class Workers:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._changed = threading.Condition()  # re-entrant, for the garbage collector may end a run at any point
+        self._queues: dict[Rank, deque[Step[Any]]] = {rank: deque() for rank in Rank}
+        self._turns = deque([Rank.USUAL, Rank.BACKLOG])
+        self._busy: list[Rank] = []
+        self._threads = 0
+        self._silent_since = 0.0
+        """Since when there has been work and no answer."""
+        self._owed: deque[Callable[[], object]] = deque()
+
+    def submit(self, step: Step[Any], rank: Rank, asked: float | None = None) -> None:
+        now = time.monotonic()
+        with self._changed:
+            if not (load := len(self._busy) + sum(map(len, self._queues.values()))):
+                self._silent_since = now
+            step.asked = asked or now
+            self._queues[rank].append(step)
+            self._changed.notify()
+            if self._threads > load or self._threads == self._most:
+                return
+            self._threads += 1
+        _start(self._work, daemon=True)
+
+    def unanswered(self, step: Step[Any]) -> float:
+        """The seconds that count against a step. A queue that moves is no failure, however long it is."""
+        if step.after and not step.after.over.done():
+            return self.unanswered(step.after)
+        return max(0, time.monotonic() - max(step.asked, step.silent_since or self._silent_since))
+
+    def before_exit(self, wait: Callable[[], object]) -> None:
+        """The process does not end until `wait` has returned. One thread serves them all."""
+        with self._changed:
+            self._owed.append(wait)
+            if len(self._owed) > 1:
+                return
+        _start(self._keep_process, daemon=False)
+
+    def _keep_process(self) -> None:
+        while True:
+            self._owed[0]()
+            with self._changed:
+                self._owed.popleft()
+                if not self._owed:
+                    return
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                if not (rank := self._changed.wait_for(self._next_rank, _LINGER)):
+                    self._threads -= 1
+                    return
+                step = self._queues[rank].popleft()
+                if not step.over.set_running_or_notify_cancel():
+                    continue
+                step.silent_since = self._silent_since
+                self._busy.append(rank)
+            step.do()
+            with self._changed:
+                self._busy.remove(rank)
+                if step.error is None:
+                    self._silent_since = time.monotonic()
+            step.over.set_result(None)
+
+    def _next_rank(self) -> Rank | None:
+        if self._queues[Rank.RESULT]:
+            return Rank.RESULT
+        if len(self._busy) - self._busy.count(Rank.RESULT) >= max(1, self._most - 1):
+            return None  # claims that hang must leave a thread for results
+        self._turns.rotate()
+        return next((rank for rank in self._turns if self._queues[rank]), None)
+
+
+def _start(work: Callable[[], None], daemon: bool) -> None:
+    try:
+        threading.Thread(target=work, name="tryspan", daemon=daemon).start()
+    except RuntimeError:  # no thread is to be had, as during exit on Python 3.12, and a result may depend on this
+        work()
