@@ -19,7 +19,7 @@ from support.ledger_support import (  # noqa: F401
 from support.sdks import eventually
 
 import tryspan
-from tryspan.ledger import Ledger, StoreError
+from tryspan.ledger import Ledger, ResultNotStored, StoreError
 from tryspan.ledger.workers import Rank, Step, Workers
 
 MANY = int(os.environ.get("TRYSPAN_TEST_BURST", "100"))
@@ -54,8 +54,8 @@ async def test_a_queue_that_moves_is_no_timeout(place):
         with turn:
             time.sleep(0.01)
 
-    with on_statement(slow):  # more than a second in all, for the claims alone
-        assert await asyncio.gather(*[ledger.arun(str(n), asyncio.sleep, 0, n) for n in range(32)]) == list(range(32))
+    with on_statement(slow):  # over a second in all
+        assert await asyncio.gather(*[ledger.arun("k", int) for _ in range(120)]) == [0] * 120
 
 
 async def test_a_silent_store_fails_the_whole_queue_at_once(place):
@@ -101,6 +101,56 @@ async def test_a_result_overtakes_the_claims_in_the_queue(tmp_path):
         await ledger.arun("first", first)
         await asyncio.gather(*runs)
     assert writes.index("result") <= 2  # after its own claim, and the one that had begun
+
+
+async def test_a_burst_shares_commits_and_nothing_acts_before_its_own(tmp_path):
+    statements = []
+
+    def state(key):
+        with closing(sqlite3.connect(tmp_path / "a.db", timeout=20)) as other:
+            return other.execute("SELECT state FROM tryspan_ledger WHERE key = ?", [key]).fetchone()[0]
+
+    async def one(key):
+        return await ledger.arun(key, state, key), state(key)
+
+    with Ledger(tmp_path / "a.db") as ledger, on_statement(lambda _, statement: statements.append(statement)):
+        ledger.get("k")
+        statements.clear()
+        assert set(await asyncio.gather(*[one(str(n)) for n in range(40)])) == {("running", "done")}
+    assert 0 < statements.count("COMMIT") < 80
+
+
+@pytest.mark.parametrize("failing", ["DO NOTHING", "DO UPDATE"], ids=["claims", "results"])
+@pytest.mark.parametrize("how", ["commit", "rollback"])
+async def test_a_shared_commit_that_fails_fails_all_its_runs(tmp_path, failing, how):
+    acted, group, failed, barrier = [], [], [], asyncio.Barrier(20)
+
+    async def effect(key):
+        acted.append(key)
+        if failing == "DO UPDATE":
+            await barrier.wait()
+
+    def hook(connection, statement):
+        driver = connection.connection.dbapi_connection
+        if not driver.in_transaction:
+            group.clear()
+        elif not failed and len(group) > 1 and (statement == "COMMIT" or how == "rollback"):
+            failed.extend(group)
+            if how == "rollback":  # as SQLite may by itself
+                driver.rollback()
+            raise sqlite3.OperationalError("disk full")
+        elif failing in statement:
+            group.append(statement)
+
+    with Ledger(tmp_path / "a.db") as ledger:
+        ledger.get("k")
+        with on_statement(hook):
+            runs = [ledger.arun(str(n), effect, str(n)) for n in range(20)]
+            errors = [each for each in await asyncio.gather(*runs, return_exceptions=True) if each]
+        assert len(errors) >= len(failed) > 1
+        assert all(type(each) is (ResultNotStored if each.key in acted else StoreError) for each in errors)
+        assert {str(n) for n in range(20) if ledger.get(str(n))} == set(acted)
+        assert {ledger.get(key).state for key in acted} <= {"done"}
 
 
 @only_postgres

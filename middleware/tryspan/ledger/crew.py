@@ -8,7 +8,7 @@ from typing import Any
 from . import forks
 from .places import Places
 from .repeats import Repeats
-from .workers import Workers
+from .workers import Together, Workers
 
 _CLAIMS_AHEAD = 32  # of coroutine functions that have not begun; a crash would leave those keys unknown for nothing
 
@@ -16,12 +16,12 @@ _CLAIMS_AHEAD = 32  # of coroutine functions that have not begun; a crash would 
 class Crew:
     turn: AbstractContextManager[Any] = nullcontext()
 
-    def __init__(self, workers: int, threads: int) -> None:
-        self._workers, self._threads = workers, threads
+    def __init__(self, workers: int, together: Together | None, threads: int) -> None:
+        self._workers, self._together, self._threads = workers, together, threads
         self.forked()
         forks.watch(self)
 
     def forked(self) -> None:
         """A child has none of the threads, and the queued work is its parent's."""
-        self.workers, self.repeats = Workers(self._workers), Repeats()
+        self.workers, self.repeats = Workers(self._workers, self._together), Repeats()
         self.threads, self.starts = Places(self._threads), Places(_CLAIMS_AHEAD)

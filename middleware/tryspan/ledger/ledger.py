@@ -61,7 +61,7 @@ class Ledger:
         with needs_extra("ledger"):
             from .locate import store_at
         self._store = store_at(store, timeout * 0.9, grace)  # the driver gives up first, and says why
-        self._crew = Crew(self._store.workers, threads)
+        self._crew = Crew(self._store.workers, self._store.together, threads)
         self._wait, self._timeout, self._max_runtime = wait, timeout, max_runtime
         self._tracer = tracer_provider.get_tracer(SCOPE) if tracer_provider else None
 

@@ -206,7 +206,7 @@ class Run:
             error = ResultNotStored(f"{self._tool.name} has acted for {key!r}, but {cause}", key)
             error.result = value
             raise error from cause
-        self._outcome = outcome
+        self._in_doubt, self._outcome = False, outcome  # only now, since the commit may come after the step
         if entry and entry.owner != self._owner:
             self._outcome = "late"
             _log.warning("%s ended after its key had been settled; it may have acted twice", self._tool.name)
@@ -216,7 +216,6 @@ class Run:
 
     def _finish(self, text: str) -> Entry | None:
         self._store.finish(self._row, text)
-        self._in_doubt = False
         return self._store.get(self._tool.key)
 
     def _leave(self, cause: str | None) -> None:

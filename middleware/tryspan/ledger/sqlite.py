@@ -6,11 +6,11 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import Double, QueuePool, create_engine, literal_column
+from sqlalchemy import Connection, Double, Executable, QueuePool, create_engine, literal_column
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
@@ -43,11 +43,48 @@ class SQLite(Store):
 
         engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, isolation_level="AUTOCOMMIT")
         super().__init__(engine, str(path), grace=0)
-        self.turn = threading.Lock()
-        self._timeout = timeout
+        self.turn = threading.RLock()
+        self.together, self._timeout = self._one_commit, timeout
+        self._grouping = False
+        self._transaction: Connection | None = None
         self._folder = path.with_name(f"{path.name}-locks")
         self._held: dict[int, sqlite3.Connection] = {}
         forks.watch(self)
+
+    @contextmanager
+    def _one_commit(self) -> Iterator[None]:
+        """The transaction begins at the first change, so that a group of repeats keeps no other process out."""
+        with self.access():
+            self._grouping = self._checked
+            try:
+                yield
+                if self._transaction:
+                    self.using(lambda connection: connection.exec_driver_sql("COMMIT"))
+            finally:
+                connection, self._transaction, self._grouping = self._transaction, None, False
+                if connection:
+                    if self.closed:
+                        connection.invalidate()
+                    connection.close()  # which rolls back what was not committed
+
+    def _write(self, statement: Executable) -> int:
+        with self.access():
+            if self._grouping and not self._transaction:
+                self._transaction = self.retrying(self._begin)
+            return super()._write(statement)
+
+    def _begin(self) -> Connection:
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(self.engine.connect())
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            on_failure.pop_all()
+        return connection
+
+    def using(self, work: Callable[[Connection], T]) -> T:
+        with self.access():
+            if connection := self._transaction:
+                return self.retrying(lambda: work(connection))
+            return super().using(work)
 
     def retrying(self, work: Callable[[], T]) -> T:
         """Tries often. With SQLite's own long pauses, another process's burst could keep this one out to the end."""

@@ -1,4 +1,4 @@
-"""The entries, on either database. Each change is one statement that commits itself and names the row it expects."""
+"""The entries, on either database. Each change is one statement, which names the row it expects."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from .entry import LOST, Entry
 from .errors import StoreError
 from .schema import ENTRIES, VERSION, stored_version
+from .workers import Together
 
 T = TypeVar("T")
 Row = Mapping[str, Any]
@@ -56,6 +57,8 @@ class Store(ABC):
         self.engine, self.name, self.grace = engine, name, grace
         self.poll = min(grace / 5, 0.5)
         self.closed = self._checked = False
+        self.together: Together | None = None
+        """A block whose changes share one commit, for a store that would otherwise sync them one by one."""
 
     @abstractmethod
     def hold(self, owner: int) -> None: ...
@@ -153,11 +156,11 @@ class Store(ABC):
     def using(self, work: Callable[[Connection], T]) -> T:
         def once() -> T:
             with self.engine.connect() as connection:
-                if not self._checked:
-                    if (version := stored_version(connection, self.begin_alone)) != VERSION:
-                        raise ValueError(f"it has format {version}, and this tryspan knows only format {VERSION}")
-                    self._checked = True
                 try:
+                    if not self._checked:
+                        if (version := stored_version(connection, self.begin_alone)) != VERSION:
+                            raise ValueError(f"it has format {version}, and this tryspan knows only format {VERSION}")
+                        self._checked = True
                     return work(connection)
                 finally:
                     if self.closed:

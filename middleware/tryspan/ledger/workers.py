@@ -10,12 +10,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from contextvars import copy_context
+from copy import copy
 from enum import Enum, auto
 from math import inf
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Together = Callable[[], AbstractContextManager[None]]
+_GROUP_SECONDS = 0.05  # for which steps may join one commit; other processes wait that long
 _LINGER = 0.1  # seconds for which an idle thread stays, so that a run's steps share one
 
 
@@ -46,12 +50,12 @@ class Step(Generic[T]):
 
 
 class Workers:
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, most: int, together: Together | None = None) -> None:
+        self._most, self._together = most, together
         self._changed = threading.Condition()  # re-entrant, for the garbage collector may end a run at any point
         self._queues: dict[Rank, deque[Step[Any]]] = {rank: deque() for rank in Rank}
         self._turns = deque([Rank.USUAL, Rank.BACKLOG])
-        self._busy: list[Rank] = []
+        self._busy: dict[Step[Any], Rank] = {}
         self._threads = 0
         self._silent_since = 0.0
         """Since when there has been work and no answer."""
@@ -95,25 +99,48 @@ class Workers:
     def _work(self) -> None:
         while True:
             with self._changed:
-                if not (rank := self._changed.wait_for(self._next_rank, _LINGER)):
+                if not (step := self._changed.wait_for(self._take, _LINGER)):
                     self._threads -= 1
                     return
-                step = self._queues[rank].popleft()
-                if not step.over.set_running_or_notify_cancel():
-                    continue
-                step.silent_since = self._silent_since
-                self._busy.append(rank)
-            step.do()
+            steps = self._do(step)
             with self._changed:
-                self._busy.remove(rank)
-                if step.error is None:
-                    self._silent_since = time.monotonic()
-            step.over.set_result(None)
+                for step in steps:
+                    del self._busy[step]
+                    if step.error is None:
+                        self._silent_since = time.monotonic()
+            for step in steps:
+                step.over.set_result(None)
+
+    def _do(self, step: Step[Any]) -> list[Step[Any]]:
+        """Steps that are queued may share its commit. None of them is over before that."""
+        steps, end = [step], time.monotonic() + _GROUP_SECONDS
+        if not (self._together and any(self._queues.values())):
+            step.do()
+            return steps
+        try:
+            with self._together():
+                step.do()
+                while steps[-1].error is None and time.monotonic() < end and (further := self._take()):
+                    steps.append(further)
+                    further.do()
+        except Exception as error:
+            for each in steps:
+                each.error = each.error or copy(error)
+        return steps
+
+    def _take(self) -> Step[Any] | None:
+        with self._changed:
+            while rank := self._next_rank():
+                step = self._queues[rank].popleft()
+                if step.over.set_running_or_notify_cancel():
+                    step.silent_since, self._busy[step] = self._silent_since, rank
+                    return step
+            return None
 
     def _next_rank(self) -> Rank | None:
         if self._queues[Rank.RESULT]:
             return Rank.RESULT
-        if len(self._busy) - self._busy.count(Rank.RESULT) >= max(1, self._most - 1):
+        if self._most > 1 and sum(rank is not Rank.RESULT for rank in self._busy.values()) >= self._most - 1:
             return None  # claims that hang must leave a thread for results
         self._turns.rotate()
         return next((rank for rank in self._turns if self._queues[rank]), None)
