@@ -1,14 +1,14 @@
-# OTLP in, traces out to Jaeger. For OpenTelemetry Collector 0.144 or later, as examples/compose.yaml runs it.
-# Checked against the components' documentation, never started.
+# OTLP in, traces out to Jaeger. The defaults suit the containers of examples/compose.yaml.
+# The three variables change the addresses, each as host:port.
 
 receivers:
   otlp:
     protocols:
       # All interfaces of the container, or a published port could not reach it. Outside one, use 127.0.0.1.
       grpc:
-        endpoint: 0.0.0.0:4317
+        endpoint: ${env:OTLP_GRPC_ADDRESS:-0.0.0.0:4317}
       http:
-        endpoint: 0.0.0.0:4318
+        endpoint: ${env:OTLP_HTTP_ADDRESS:-0.0.0.0:4318}
 
 processors:
   memory_limiter: # first in each pipeline, so that senders are told to slow down
@@ -20,13 +20,16 @@ processors:
 
 exporters:
   otlp_grpc/jaeger:
-    endpoint: jaeger:4317
+    endpoint: ${env:JAEGER_ADDRESS:-jaeger:4317}
     tls:
       insecure: true
   debug: # Jaeger stores no metrics, so they are counted in the collector's log. Put your metrics backend here.
     verbosity: basic
 
 service:
+  telemetry:
+    metrics:
+      level: none # or the collector takes port 8888 for figures about itself
   pipelines:
     traces:
       receivers: [otlp]

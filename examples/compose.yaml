@@ -1,11 +1,11 @@
 # docker compose -f examples/compose.yaml up -d
-# Checked against the images' documentation, never started. Neither asks for a password, so ports are on loopback.
+# Neither program asks for a password, so ports are on loopback.
 
 name: tryspan
 
 services:
   collector:
-    image: otel/opentelemetry-collector:0.152.0
+    image: otel/opentelemetry-collector:0.165.0
     volumes:
       - ../otel-collector.yaml:/etc/otelcol/config.yaml:ro
     ports:
@@ -14,6 +14,6 @@ services:
     depends_on: [jaeger]
 
   jaeger: # keeps traces in memory, until it stops
-    image: jaegertracing/jaeger:2.15.0
+    image: jaegertracing/jaeger:2.12.0
     ports:
       - "127.0.0.1:16686:16686" # the UI

@@ -1,10 +1,12 @@
-"""The collector's and the compose file agree with each other. Neither is started."""
+"""The collector's and the compose file agree with each other. tests/real/test_collector.py starts the collector."""
+
+import re
 
 import pytest
 import yaml
 from support.collector import ROOT
 
-COLLECTOR = yaml.safe_load((ROOT / "otel-collector.yaml").read_text())
+COLLECTOR = yaml.safe_load(re.sub(r"\$\{env:\w+:-(.*?)\}", r"\1", (ROOT / "otel-collector.yaml").read_text()))
 SERVICES = yaml.safe_load((ROOT / "examples/compose.yaml").read_text())["services"]
 
 

@@ -34,8 +34,8 @@ def until_it_works(action, seconds=30):
 
 
 @contextmanager
-def running(*command):
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def running(*command, log=subprocess.DEVNULL, **variables):
+    process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=os.environ | variables)
     try:
         yield process
     finally:

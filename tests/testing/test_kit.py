@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import math
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,7 @@ from support.loopback import serve
 from support.sdks import MESSAGES, Sdk, done
 
 import tryspan
+from tryspan.ledger import StillRunning
 from tryspan.testing import FakeLLM, UnwrappedClient, faults, replies
 
 
@@ -122,3 +124,18 @@ def test_assertions_on_cost_and_tools(fake_llm, llm_spans):
         llm_spans.assert_tool(name="refund")
     with pytest.raises(TypeError, match="a tool has no 'state'"):
         llm_spans.assert_tool(state="completed")
+
+
+def test_a_ledger_waits_for_another_run_on_the_fake_clock(fake_llm, tmp_path):
+    def refund():
+        started.set()
+        return finish.wait(30)
+
+    started, finish = threading.Event(), threading.Event()
+    with tryspan.Ledger(tmp_path / "tools.db", wait=5) as ledger, ThreadPoolExecutor(1) as thread:
+        first = thread.submit(ledger.run, "key", refund)
+        assert started.wait(30)
+        with pytest.raises(StillRunning):
+            ledger.run("key", refund)
+        finish.set()
+        assert (first.result(), fake_llm.clock.elapsed) == (True, pytest.approx(5))

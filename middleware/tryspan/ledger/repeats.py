@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.clock import SYSTEM_CLOCK, Signal
+from ..core.clock import Clock, Signal
 
 _SECONDS_PER_LOOK = 0.005  # so that together they look at most 200 times a second
 
@@ -33,11 +33,11 @@ class Repeats:
                 if not signals:
                     self._signals.pop(key, None)
 
-    async def sleep(self, signal: Signal, seconds: float, at_most: float) -> None:
+    async def sleep(self, clock: Clock, signal: Signal, seconds: float, at_most: float) -> None:
         """On the real clock also in tests, since what is waited for takes real time."""
         self._asleep.add(signal)
         try:
-            await signal.wait(SYSTEM_CLOCK, min(max(seconds, len(self._asleep) * _SECONDS_PER_LOOK), at_most))
+            await signal.wait(clock, min(max(seconds, len(self._asleep) * _SECONDS_PER_LOOK), at_most))
         finally:
             self._asleep.discard(signal)
 

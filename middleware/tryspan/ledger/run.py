@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 
+from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.operations import CURRENT, new_id
 from ..core.spans import SCOPE
@@ -40,8 +41,9 @@ class Run:
         operation = CURRENT.get()
         self._attributes = operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}
         self._wait, self._max_runtime = wait, max_runtime
-        self._deadline = SYSTEM_CLOCK.now() + (operation.time_left() if operation else inf)
-        self._ticket = Ticket(steps, tool, self._deadline)
+        self._clock, seconds = takeover.current.clock or SYSTEM_CLOCK, operation.time_left() if operation else inf
+        self._deadline = self._clock.now() + seconds
+        self._ticket = Ticket(steps, tool, SYSTEM_CLOCK.now() + seconds)  # a queue for real threads takes real time
         self._owner, self._pid = secrets.randbits(63), os.getpid()
         self._row = {
             "key": tool.key,
@@ -133,12 +135,12 @@ class Run:
                     if self._is_mine(entry) or (entry.state, entry.fingerprint) != ("running", self._tool.fingerprint):
                         return entry
                     ticket.give_back()
-                    began = min(began, now := SYSTEM_CLOCK.now())  # from now: the time in a queue was no wait for it
+                    began = min(began, now := self._clock.now())  # time in a queue does not count
                     wait = max(0, min(self._wait, self._deadline - began))
                     if (left := began + wait - now) <= 0:
                         self._outcome = "still_running"
                         raise StillRunning(f"another run of {key!r} has not ended after a wait of {wait:g} s", key)
-                    await steps.crew.repeats.sleep(signal, poll, left)
+                    await steps.crew.repeats.sleep(self._clock, signal, poll, left)
                     poll = min(poll * 1.5, _LONGEST_POLL)
                     continue
             await ticket.wait()
