@@ -27,7 +27,7 @@ else:
         faults.auth().replace(latency=0.1),
         faults.rate_limited(retry_after=0.6).replace(latency=0.1),
         faults.cut_stream().replace(latency=0.3),
-        replies.text("A span is one timed step of a trace.", latency=0.2, interval=0.03),
+        replies.text("Your order shipped today and should arrive on Monday.", latency=0.2, interval=0.03),
         clock=tryspan.Clock(),
     )
     bare, keys = provider.openai(), ["sk-the-revoked-key", "sk-the-good-key"]
@@ -37,7 +37,7 @@ client = tryspan.wrap(bare, keys=keys, retry=tryspan.Retry(max_attempts=4, deadl
 
 try:
     with tryspan.operation(id="ticket-42", prompt_version="v3"):
-        messages = [{"role": "user", "content": "What is a span, in one sentence?"}]
+        messages = [{"role": "user", "content": "Tell a customer, in one sentence, that their order has shipped."}]
         for chunk in client.chat.completions.create(model=args.model, messages=messages, stream=True):
             for choice in chunk.choices:
                 print(choice.delta.content or "", end="", flush=True)

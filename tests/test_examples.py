@@ -1,5 +1,6 @@
 """The examples, and the code in the README and the docs, run as they are printed."""
 
+import inspect
 import os
 import re
 import runpy
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 from support.collector import HTTP, Collector, python
 from support.loopback import serve
@@ -29,7 +31,7 @@ def run(monkeypatch, name, *arguments):
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
-        ("demo.py", r"(?s)A span is.*401 auth.*429 rate_limited.*200 stream_interrupted.*200 completed"),
+        ("demo.py", r"(?s)Your order.*401 auth.*429 rate_limited.*200 stream_interrupted.*200 completed"),
         ("wrap_a_client.py", r"Hello!\n1 rate_limited req_1 key_\w+\n2 completed"),
         ("agent.py", r"(?s)refund ran.*\[completed: main/gpt-4o-mini, 2 attempt.*Order 42 is refunded"),
         ("own_middleware.py", r"completed with 3 output tokens\nsent a cap of 200"),
@@ -133,7 +135,11 @@ def run_page(page, folder, monkeypatch):
     for name, test in program.items():
         if name.startswith("test_"):
             with FakeLLM() as provider, InMemoryExporter() as spans:
-                test(provider, spans)
+                if not inspect.signature(test).parameters:  # it would call a real provider
+                    provider.always("Scripted")
+                fixtures = {"fake_llm": provider, "llm_spans": spans}
+                test(*(fixtures[each] for each in inspect.signature(test).parameters))
+    return program
 
 
 @pytest.mark.parametrize(
@@ -145,10 +151,55 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     run_page(page, tmp_path, monkeypatch)
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / link).exists(), (page.name, link)
+def test_the_recipes_of_the_cookbook_do_what_they_say(tmp_path, monkeypatch, capsys):
+    recipes = run_page(ROOT / "docs/cookbook.md", tmp_path, monkeypatch)
+    loading = replies.http(400, json={"error": {"message": "model is loading"}})
+    with FakeLLM(faults.connection(), loading, "Hello", replies.http(501), faults.auth()) as provider:
+        create = tryspan.with_options(
+            recipes["client"], middleware=[recipes["redact"]], classify=recipes["my_rules"]
+        ).responses.create
+        assert create(model="m", input=[{"role": "user", "content": "To ann@example.com"}]).output_text == "Hello"
+        assert provider.requests[-1]["input"][0]["content"] == "To [email]"
+        assert "attempt 2 failed as overloaded; retrying in" in capsys.readouterr().out
+        with pytest.raises(openai.InternalServerError):
+            create(model="m", input="Hi")
+        assert (len(provider.requests), recipes["health"]()[1]) == (4, 200)
+        with pytest.raises(openai.AuthenticationError):
+            create(model="m", input="Hi")
+        assert recipes["health"]()[1] == 503
+
+        provider.script(replies.text("Dear", usage=(0, 1_000_000)), "Cheap")
+        answers = [recipes["ask"](tenant, "Hi") for tenant in ("acme", "acme", "globex")]
+        assert [answer.split(":")[0] for answer in answers] == ["Dear", "Not sent", "Cheap"]
+
+
+def test_the_readme_shows_what_the_demo_prints(monkeypatch, capsys):
+    def without_times(text):
+        """And without the cost, which needs an extra that the demo does not install."""
+        return re.sub(r"\d\.\d\ds|\|.*\||  \$[\d.]+", "", text)
+
+    monkeypatch.setattr(tryspan.Clock, "block", lambda *_: None)
+    run(monkeypatch, "demo.py")
+    assert without_times(capsys.readouterr().out) in without_times(PAGES[0].read_text(encoding="utf-8"))
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
 
 
 def test_the_code_of_the_jaeger_page_runs():
