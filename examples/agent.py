@@ -1,5 +1,6 @@
-"""A streaming agent whose refund runs at most once, however often the model asks. Needs the `ledger` extra.
+"""A streaming agent whose refund runs at most once, however often the model asks.
 
+pip install ".[ledger]"
 python examples/agent.py                          # on the scripted provider
 python examples/agent.py examples/tryspan.toml    # on the provider that the file names
 """

@@ -1,4 +1,4 @@
-"""A cache for whole replies and streams. What it gives back is judged like any other reply."""
+"""A cache for whole replies and streams. tryspan checks a cached reply as it checks the provider's."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""A retry loop of your own. It follows `reply.advice`; the chain sees to keys, pacing, spans and what is safe."""
+"""A retry loop of your own. It follows `reply.advice`, and tryspan still handles keys, rate limits and spans."""
 
 import tryspan
 from tryspan.testing import FakeLLM, faults

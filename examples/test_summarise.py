@@ -1,4 +1,8 @@
-"""Unit tests of an application that wraps its client at import: `pytest examples/test_summarise.py`."""
+"""Unit tests of an application that wraps its client at import.
+
+pip install pytest
+pytest examples/test_summarise.py
+"""
 
 import unittest
 

@@ -1,4 +1,9 @@
-"""A streaming endpoint: `uvicorn web_endpoint:app --app-dir examples`, then `curl localhost:8000/ask?q=hi`."""
+"""A streaming endpoint, on the scripted provider.
+
+pip install starlette uvicorn
+uvicorn web_endpoint:app --app-dir examples
+curl 'localhost:8000/ask?q=hi'
+"""
 
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
