@@ -19,7 +19,7 @@ from .middlewares.keys import Keys
 from .middlewares.keys.pool import bench_of
 
 
-class Place(NamedTuple):
+class TargetSetup(NamedTuple):
     """One of a client's targets, as it was set up."""
 
     target: Target
@@ -32,26 +32,26 @@ def status(client: Any) -> Json:
     from .providers.seam import seam_of
 
     chain = getattr(client, "__tryspan_chain__", None)
-    if chain is None and (guard := seam_of(client).guard_of(client)):
-        chain = guard.chain
+    if chain is None and (wiring := seam_of(client).wiring_of(client)):
+        chain = wiring.chain
     if chain is None:
         raise TypeError(f"status takes a client from tryspan.wrap, not a bare {type(client).__name__}")
     return {"targets": chain.health()}
 
 
-def health_of(chain: Chain, places: Iterable[Place]) -> list[Json]:
-    """With no `places`, as under `instrument`, the targets are those that have been called."""
+def health_of(chain: Chain, setups: Iterable[TargetSetup]) -> list[Json]:
+    """With no `setups`, as under `instrument`, the targets are those that have been called."""
     test = takeover.current
     store = chain.store if test.stores is None else test.stores.get(chain.store) or Store()
     traffic = all_traffic(store)
-    seen = {each.target.origin: Place(each.target.replace(keys=()), None, None) for each in traffic}
-    return [_health(chain, store, place, traffic) for place in list(places) or seen.values()]
+    seen = {each.target.origin: TargetSetup(each.target.replace(keys=()), None, None) for each in traffic}
+    return [_health(chain, store, setup, traffic) for setup in list(setups) or seen.values()]
 
 
-def _health(chain: Chain, store: Store, place: Place, traffic: list[Traffic]) -> Json:
-    target = place.target
+def _health(chain: Chain, store: Store, setup: TargetSetup, traffic: list[Traffic]) -> Json:
+    target = setup.target
     here = [each for each in traffic if each.target.origin == target.origin]
-    own = [each for each in here if (each.model == place.model if place.model else each.target.index == target.index)]
+    own = [each for each in here if (each.model == setup.model if setup.model else each.target.index == target.index)]
     peek = partial(store.peek, takeover.current.clock or chain.clock, target.origin)
     has_breaker = any(isinstance(each, Breaker) for each in chain.middlewares)
     is_open = has_breaker and any(peek(partial(is_down, each.endpoint)) for each in own)
@@ -59,7 +59,7 @@ def _health(chain: Chain, store: Store, place: Place, traffic: list[Traffic]) ->
     if keys is None:
         keys = next((each.pool for each in chain.middlewares if isinstance(each, Keys)), ())
     states = []
-    for key in keys or filter(None, [place.own_key]):
+    for key in keys or filter(None, [setup.own_key]):
         state, seconds = peek(partial(bench_of, key, [each.model for each in own]))
         last = max((each for each in here if each.last_key == key.id), key=lambda each: each.last_ended, default=None)
         refusal = last.last_refusal if last and len(keys) < 2 else None  # a lone key is never benched
@@ -68,7 +68,7 @@ def _health(chain: Chain, store: Store, place: Place, traffic: list[Traffic]) ->
         "provider": target.provider,
         "server": target.host,
         "port": target.port,
-        "model": place.model,
+        "model": setup.model,
         "breaker": "open" if is_open else "closed",
         "queued": sum(len(each.waiting) for each in own),
         "under_way": sum(each.count for each in own),

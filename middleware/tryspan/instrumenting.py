@@ -1,4 +1,4 @@
-"""`instrument` guards every client that the process uses, with no change to the code that makes them."""
+"""`instrument` wraps every client that the process uses, with no change to the code that makes them."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from .core.options import check_type
 from .core.spend.limit import SpendLimit
 from .core.spend.prices import Price
 from .core.values import Category
-from .health import Place, health_of
+from .health import TargetSetup, health_of
 from .middlewares.breaker import Breaker
 from .middlewares.classify import Classify
 from .middlewares.fallbacks import Fallback, Fallbacks
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-    from .http.proxy import Guard
+    from .http.proxy import Wiring
 
 C = TypeVar("C")
 _PACE, _BREAKER = Pace(), Breaker()
@@ -90,7 +90,7 @@ def with_options(client: C, **options: Any) -> C:
         return changed
     from .providers.seam import seam_of
 
-    earlier = seam_of(client).guard_of(client)
+    earlier = seam_of(client).wiring_of(client)
     if earlier is None or earlier.retired:
         raise TypeError(f"with_options takes a client from tryspan.wrap, not a bare {type(client).__name__}")
     return _wrapped(client, options, earlier)
@@ -113,7 +113,7 @@ def usual_chain(
     blocking: bool,
     earlier: Chain | None = None,
     changed: Container[str] = (),
-    places: Sequence[Place] = (),
+    setups: Sequence[TargetSetup] = (),
 ) -> Chain:
     """It goes on from what the `earlier` chain has learned, where the options for that have not `changed`."""
     from .http.transport import send
@@ -128,7 +128,7 @@ def usual_chain(
         [each for each in earlier.middlewares if isinstance(each, Keys)] if earlier and "keys" not in changed else ()
     )
     if store is None and options["state"] is not None:
-        from .core.chain_store import ChainStore
+        from .core.shared.chain_store import ChainStore
 
         store = ChainStore(options["state"])
     policies = [
@@ -151,13 +151,13 @@ def usual_chain(
     ]
     passed = {name: options[name] for name in ("classify", "clock", "prices", "spend_limit")}
     chain = Chain(middlewares, send, listeners=options["listeners"] or (), store=store, **passed)
-    chain.health = partial(health_of, chain, places)
+    chain.health = partial(health_of, chain, setups)
     metrics.watch(chain)
     return chain
 
 
-def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None) -> C:
-    from .http.proxy import Guard
+def _wrapped(client: C, changes: Mapping[str, Any], earlier: Wiring | None = None) -> C:
+    from .http.proxy import Wiring
     from .providers.reroute import SdkRouter
     from .providers.seam import seam_of
 
@@ -166,31 +166,31 @@ def _wrapped(client: C, changes: Mapping[str, Any], earlier: Guard | None = None
     seam.check(client)
     router = SdkRouter(client, options)
     fallbacks = Fallbacks(options["fallbacks"] or (), router)
-    places = [_place_of(client, 0, None), *(_place_of(client, *each) for each in enumerate(fallbacks.fallbacks, 1))]
+    setups = [_setup_of(client, 0, None), *(_setup_of(client, *each) for each in enumerate(fallbacks.fallbacks, 1))]
     blocking, layer = seam.kind_of(client) == "sync", fallbacks if fallbacks.fallbacks else None
-    chain = usual_chain(options, layer, blocking, earlier.chain if earlier else None, changes, places)
+    chain = usual_chain(options, layer, blocking, earlier.chain if earlier else None, changes, setups)
 
-    def guard_for(each: Any, pooled: bool) -> Guard:
+    def wiring_for(each: Any, pooled: bool) -> Wiring:
         seam = seam_of(each)
         provider, base_url, key = seam.describe(each)
         if pooled and key is None:
             raise ValueError("keys cannot be used with a client that signs its requests or fetches its own tokens")
         home = (seam.route_of("GET", base_url, provider).target.origin, Credential(key).id) if key else None
-        return Guard(seam, chain, provider, home, options=options)
+        return Wiring(seam, chain, provider, home, options=options)
 
     for fallback in fallbacks.fallbacks:
-        router.add(fallback, guard_for)
-    guard = guard_for(client, changes.get("keys") is not None)
+        router.add(fallback, wiring_for)
+    wiring = wiring_for(client, changes.get("keys") is not None)
     if changes.get("keys") is not None:
-        guard = guard.replace(pooled_as=(getattr(client, "api_key", None),))
+        wiring = wiring.replace(pooled_as=(getattr(client, "api_key", None),))
     if earlier:  # a copy that has left the pool, with another key or URL, must not find its way back in
-        pool = guard if "keys" in changes else earlier
-        guard = earlier.replace(chain=chain, options=options, home=pool.home, pooled_as=pool.pooled_as)
-    wrapped: C = seam.guarded(client, guard)
+        pool = wiring if "keys" in changes else earlier
+        wiring = earlier.replace(chain=chain, options=options, home=pool.home, pooled_as=pool.pooled_as)
+    wrapped: C = seam.wrapped(client, wiring)
     return wrapped
 
 
-def _place_of(first: Any, index: int, fallback: Fallback | None) -> Place:
+def _setup_of(first: Any, index: int, fallback: Fallback | None) -> TargetSetup:
     from .providers.seam import seam_of
 
     other = fallback and fallback.client
@@ -199,4 +199,4 @@ def _place_of(first: Any, index: int, fallback: Fallback | None) -> Place:
     provider, base_url, key = seam.describe(client)
     keys = (fallback and fallback.pool) or (None if other is None else ())
     target = seam.route_of("GET", base_url, provider).target.replace(index=index, keys=keys)
-    return Place(target, fallback.model if fallback else None, Credential(key) if key else None)
+    return TargetSetup(target, fallback.model if fallback else None, Credential(key) if key else None)

@@ -6,7 +6,7 @@ from support.components import redis_cluster, until_it_works
 from support.sdks import KEYS
 from support.state import DURABLE, add_one, add_user, ask, read, stored
 
-from tryspan.core import shared_store as shared
+from tryspan.core.shared import store as shared
 from tryspan.testing import faults
 
 pytestmark = pytest.mark.usefixtures("patient", "stores")

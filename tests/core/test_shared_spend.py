@@ -15,13 +15,13 @@ from support.sdks import MESSAGES
 
 import tryspan
 from tryspan import Price, SpendLimit
-from tryspan.core import shared_store
+from tryspan.core.shared import store as shared_store
 from tryspan.core.spend import account, limit, reserving
 from tryspan.testing import FakeLLM, replies
 
 WORKER = """
 import asyncio, sys, tryspan
-from tryspan.core import shared_server, shared_store
+from tryspan.core.shared import server as shared_server, store as shared_store
 from tryspan.core.spend import account
 from tryspan.testing import FakeLLM, replies
 

@@ -11,8 +11,8 @@ from support.state import ORIGIN, add_user, settle, stored
 
 import tryspan
 from tryspan import Breaker, Fallback, Pace, Retry
-from tryspan.core import shared_store as shared
 from tryspan.core.credentials import Credential
+from tryspan.core.shared import store as shared
 from tryspan.testing import faults, replies
 
 pytestmark = pytest.mark.usefixtures("stores")

@@ -11,14 +11,14 @@ import pytest
 from support.components import redis_server
 from support.state import CALL, DURABLE, add_one, add_user, ask, read, settle, stored
 
-from tryspan.core import shared_server, shared_store as shared
 from tryspan.core.clock import SYSTEM_CLOCK
-from tryspan.core.shared_store import shared_store
+from tryspan.core.shared import server as shared_server, store as shared
+from tryspan.core.shared.store import shared_store
 
 YEARS = 10 * 365 * 86400
 PROGRAM = f"""
 import atexit, sys, tryspan
-from tryspan.core import shared_server, shared_store
+from tryspan.core.shared import server as shared_server, store as shared_store
 from tryspan.testing import call_to
 shared_server.REPLY_SECONDS = shared_store._PATIENCE_SECONDS = 5.0
 store, call = shared_store.shared_store(sys.argv[1], {DURABLE!r}), call_to("https://x.example/").replace(blocking=True)

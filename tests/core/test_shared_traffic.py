@@ -10,7 +10,7 @@ from support.state import ORIGIN, settle
 from tryspan import Fallback, Pace
 from tryspan.core.credentials import Credential
 from tryspan.core.limits import Limits
-from tryspan.core.store import Table
+from tryspan.core.store import ExpiringTable
 from tryspan.middlewares.pace.stated import StatedRates
 from tryspan.testing import call_to, replies
 
@@ -60,7 +60,7 @@ async def test_other_tenants_add_nothing(chat, server, cost):
 
 
 async def test_a_busy_minute_under_a_token_limit_adds_little(chat, server, cost):
-    limits, table = {"tokens_per_minute": 10**7}, Table()
+    limits, table = {"tokens_per_minute": 10**7}, ExpiringTable()
     rates = StatedRates(call_to("https://x.example/", {"model": "m"}), Limits(**limits))
     for ago in range(60, 0, -1):
         table.now = time.time() - ago

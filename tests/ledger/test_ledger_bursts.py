@@ -20,7 +20,7 @@ from support.sdks import eventually
 
 import tryspan
 from tryspan.ledger import Ledger, ResultNotStored, StoreError
-from tryspan.ledger.workers import Rank, Step, Workers
+from tryspan.ledger.workers import Rank, ThreadStep, Workers
 
 MANY = int(os.environ.get("TRYSPAN_TEST_BURST", "100"))
 
@@ -70,9 +70,9 @@ async def test_a_silent_store_fails_the_whole_queue_at_once(place):
 
 def test_results_go_first_and_nothing_starves():
     workers, gate, order = Workers(1), Effect(shut=True), []
-    workers.submit(Step(gate), Rank.RESULT)
+    workers.submit(ThreadStep(gate), Rank.RESULT)
     ranks = [Rank.BACKLOG] * 2 + [Rank.USUAL] * 2 + [Rank.RESULT] * 2
-    steps = [Step(lambda rank=rank: order.append(rank)) for rank in ranks]
+    steps = [ThreadStep(lambda rank=rank: order.append(rank)) for rank in ranks]
     for step, rank in zip(steps, ranks, strict=True):
         workers.submit(step, rank)
     gate.gate.set()

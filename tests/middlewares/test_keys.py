@@ -6,7 +6,7 @@ from support.sdks import KEYS, OWN_KEY, Sdk, done
 import tryspan
 from tryspan import Retry
 from tryspan.core.credentials import Credential
-from tryspan.core.store import Table
+from tryspan.core.store import ExpiringTable
 from tryspan.testing import faults, replies
 
 
@@ -201,8 +201,10 @@ async def test_an_upload_is_used_and_deleted_with_the_key_that_made_it(chat):
 
 @pytest.mark.parametrize("fields", [{}, {"extra_body": NAMING[0][1]}], ids=["free", "pinned"])
 async def test_the_work_of_a_call_grows_in_step_with_the_keys(tasks, monkeypatch, fields):
-    keys, looks, seconds_left = [f"sk-test-{number:04}" for number in range(1000)], [], Table.seconds_left
-    monkeypatch.setattr(Table, "seconds_left", lambda table, name: looks.append(name) or seconds_left(table, name))
+    keys, looks, seconds_left = [f"sk-test-{number:04}" for number in range(1000)], [], ExpiringTable.seconds_left
+    monkeypatch.setattr(
+        ExpiringTable, "seconds_left", lambda table, name: looks.append(name) or seconds_left(table, name)
+    )
     tasks.provider.always(lambda request: faults.auth() if request.key < keys[500] else "Hello")
     assert await tasks.ask(tasks.wrap(keys=keys), **fields) == "Hello"
     assert len(tasks.provider.requests) == 501 and len(looks) < 10 * len(keys)

@@ -12,7 +12,7 @@ from support.sdks import KEYS, MESSAGES, Sdk, close, done
 
 import tryspan
 from tryspan import Breaker, Fallback, Pace, Retry
-from tryspan.core.store import MAX_ENTRIES, Table
+from tryspan.core.store import MAX_ENTRIES, ExpiringTable
 from tryspan.testing import faults, replies
 
 
@@ -156,7 +156,7 @@ async def test_queued_calls_hear_of_a_bench_or_an_open_breaker(tasks, pace, trou
 
 
 def test_state_is_bounded():
-    table = Table()
+    table = ExpiringTable()
     for number in range(MAX_ENTRIES + 9):
         table.put(str(number), number, 60)
     assert (len(table.entries), table.get("0"), table.get("9")) == (MAX_ENTRIES, None, 9)
@@ -167,7 +167,7 @@ def test_a_forked_child_inherits_no_held_lock_or_place(provider):
     provider.always("one two")
     client = tryspan.wrap(provider.openai(), pace=Pace(max_concurrent=1), retry=Retry(deadline=2))
     with client.chat.completions.create(model="m", messages=MESSAGES, stream=True):
-        store = client._client._self_guard.chain.store
+        store = client._client._self_wiring.chain.store
         holder = threading.Thread(target=store.lock.acquire)
         holder.start()
         holder.join()

@@ -11,7 +11,7 @@ from support.loopback import serve
 from support.sdks import Sdk, done, items, sse
 
 import tryspan
-from tryspan.http import deadlines as sockets
+from tryspan.http import sockets
 from tryspan.providers.fast import replies as building, streams
 from tryspan.testing import replies
 
@@ -108,8 +108,8 @@ async def test_the_caller_gets_the_objects_of_the_slow_path(sdk, stream):
 
 async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, monkeypatch):
     """They step aside silently, so this is what tells that an SDK has changed."""
-    built, slowly = [], streams._Events.__init__
-    monkeypatch.setattr(streams._Events, "__init__", lambda *args, **kwargs: built.append(slowly(*args, **kwargs)))
+    built, original = [], streams._Events.__init__
+    monkeypatch.setattr(streams._Events, "__init__", lambda *args, **kwargs: built.append(original(*args, **kwargs)))
     monkeypatch.setattr(building, "_builders", {})
     sdk.provider.always("one two")
     for stream in (True, False):

@@ -13,7 +13,7 @@ from tryspan.providers.endpoints import UNREAD
 from tryspan.providers.failures import failure_of
 from tryspan.providers.gemini.interactions import Interaction
 from tryspan.providers.openai.sessions import Session
-from tryspan.providers.openai.work import Run
+from tryspan.providers.openai.work import AssistantRun
 from tryspan.providers.routes import route_of
 
 ROOTS = {
@@ -67,15 +67,15 @@ def posts_of(sdk):
 
 
 @pytest.mark.parametrize("sdk", ROOTS)
-def test_every_post_is_read_or_harmless_or_known_to_act(sdk):
+def test_every_post_is_read_or_safe_to_repeat_or_known_to_act(sdk):
     paths = {re.sub(r"^/?(v1/|\{api_version\}/)?|\?.*", "", path) for path in posts_of(sdk)}
     paths = {re.sub(r"\{+\w+\}+", "X", path) for path in paths}
     acts = re.compile(rf"({'|'.join(ACTS[sdk].split())})(/|$)")
     routes = {path: route_of("POST", f"https://x.example/v1/{path}", sdk) for path in paths}
-    unread = {path for path, route in routes.items() if route.dialect is UNREAD and not route.harmless}
+    unread = {path for path, route in routes.items() if route.dialect is UNREAD and not route.safe_to_repeat}
     assert len(paths) > 10
     assert sorted(path for path in unread if not acts.match(path)) == []
-    repeated = {path for path, route in routes.items() if route.harmless is True and acts.match(path)}
+    repeated = {path for path, route in routes.items() if route.safe_to_repeat is True and acts.match(path)}
     assert sorted(path for path in repeated if not re.search(r"(cancel|validate_\w+|search)$", path)) == []
 
 
@@ -106,7 +106,7 @@ def test_every_status_that_gemini_retries_is_transient():
 @pytest.mark.parametrize(
     ("sdk", "files", "name", "dialect"),
     [
-        ("openai", "types/beta/threads/run_status.py", "RunStatus", Run()),
+        ("openai", "types/beta/threads/run_status.py", "RunStatus", AssistantRun()),
         ("openai", "types/beta/agent_session.py", "status", Session()),
         ("gcp.gemini", "_gaos/types/interactions/interaction.py", "InteractionStatus", Interaction()),
     ],

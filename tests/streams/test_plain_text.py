@@ -7,7 +7,7 @@ import pytest
 
 import tryspan
 from tryspan import Chain, Classify, StreamGuard, drive
-from tryspan.streams.reader import Reader
+from tryspan.streams.reader import StreamReader
 from tryspan.testing import ScriptedTransport, call_to, replies
 
 PATHS = ["/chat/completions", "/responses", "/v1/messages"]
@@ -43,14 +43,14 @@ def bent(frame, chance):
 def test_both_ways_agree_on_odd_events_and_at_the_limits(path, monkeypatch):
     frames, chance = play(path, "one two three four five", [])[1], random.Random(path)
     texts = [place for place, frame in enumerate(frames) if b'"three "' in frame or b'"four "' in frame]
-    taken, short_way = [], Reader._pass_text
+    taken, short_way = [], StreamReader._pass_text
     for _ in range(150):
         odd, place = list(frames), chance.choice(texts)
         odd[place] = bent(odd[place], chance)
         step = replies.http(content=odd if chance.random() < 0.5 else b"".join(odd))
         layers = [StreamGuard(**chance.choice([{}, {}, {"max_text_chars": 15}, {"max_events": 5}])), Classify()]
-        monkeypatch.setattr(Reader, "_pass_text", lambda *given: taken.append(short_way(*given)) or taken[-1])
+        monkeypatch.setattr(StreamReader, "_pass_text", lambda *given: taken.append(short_way(*given)) or taken[-1])
         quickly = play(path, step, layers)
-        monkeypatch.setattr(Reader, "_pass_text", lambda *_: False)
+        monkeypatch.setattr(StreamReader, "_pass_text", lambda *_: False)
         assert quickly == play(path, step, layers), odd[place]
     assert sum(taken) > 150

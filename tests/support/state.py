@@ -5,8 +5,8 @@ import json
 import pytest
 
 import tryspan
-from tryspan.core import chain_store, shared_server, shared_store
 from tryspan.core.clock import SYSTEM_CLOCK
+from tryspan.core.shared import chain_store, server as shared_server, store as shared_store
 from tryspan.testing import call_to
 
 from .components import redis_server

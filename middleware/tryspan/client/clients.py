@@ -18,7 +18,7 @@ from ..core.records import remember
 from ..middlewares.fallbacks import Fallback, Fallbacks
 from ..wrapping import DEFAULTS, all_options, usual_chain
 from . import config
-from .interface import CHAT, ChatResponse, Messages
+from .interface import CHAT, ChatMessages, ChatResponse
 from .provider import CHAT_PATH, Provider, new_http_client
 from .router import EXTRA_BODY, ClientRouter
 from .streams import AsyncChatStream, ChatStream
@@ -59,8 +59,8 @@ class _Client:
         self._providers = [self._provider, *others]
         pools = [(), *(each.pool for each in fallbacks.fallbacks)]
         models = [None, *(each.model for each in fallbacks.fallbacks)]
-        places = [each.place(index, pools[index], models[index]) for index, each in enumerate(self._providers)]
-        self._chain = usual_chain(self._options, fallbacks, self._blocking, earlier, changes, places)
+        setups = [each.setup(index, pools[index], models[index]) for index, each in enumerate(self._providers)]
+        self._chain = usual_chain(self._options, fallbacks, self._blocking, earlier, changes, setups)
 
     @property
     def __tryspan_chain__(self) -> Chain:
@@ -84,7 +84,7 @@ class _Client:
         changed._configure(changes, self._options, self._chain)
         return changed
 
-    def _call(self, messages: Messages, given: dict[str, Any], stream: bool) -> Call:
+    def _call(self, messages: ChatMessages, given: dict[str, Any], stream: bool) -> Call:
         if isinstance(messages, str | bytes | Mapping):
             raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
         options = {name: given.pop(name) for name in _REQUEST_OPTIONS if name in given}
@@ -107,7 +107,7 @@ class _Client:
             raise error_for(reply.failure, journal.record)
         return reply, journal
 
-    async def _chat(self, messages: Messages, given: dict[str, Any]) -> ChatResponse:
+    async def _chat(self, messages: ChatMessages, given: dict[str, Any]) -> ChatResponse:
         _, journal = await self._start(self._call(messages, given, stream=False))
         return self._response(journal)
 
@@ -136,11 +136,11 @@ class _Client:
 class Client(_Client):
     _blocking = True
 
-    def chat(self, messages: Messages, **kwargs: Any) -> ChatResponse:
+    def chat(self, messages: ChatMessages, **kwargs: Any) -> ChatResponse:
         """`model` is a logical name or a real one. Other arguments go into the request as they are."""
         return drive(self._chat(messages, kwargs))
 
-    def stream_chat(self, messages: Messages, **kwargs: Any) -> ChatStream:
+    def stream_chat(self, messages: ChatMessages, **kwargs: Any) -> ChatStream:
         return ChatStream(partial(self._start, self._call(messages, kwargs, stream=True)), self._response)
 
     def close(self) -> None:
@@ -157,10 +157,10 @@ class Client(_Client):
 class AsyncClient(_Client):
     _blocking = False
 
-    async def chat(self, messages: Messages, **kwargs: Any) -> ChatResponse:
+    async def chat(self, messages: ChatMessages, **kwargs: Any) -> ChatResponse:
         return await self._chat(messages, kwargs)
 
-    def stream_chat(self, messages: Messages, **kwargs: Any) -> AsyncChatStream:
+    def stream_chat(self, messages: ChatMessages, **kwargs: Any) -> AsyncChatStream:
         return AsyncChatStream(partial(self._start, self._call(messages, kwargs, stream=True)), self._response)
 
     async def aclose(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from ..core.values import AttemptRecord, Json, State, ToolCall, Usage
 from ..providers.openai.chat import Chat
 
-Messages = Iterable[Any]
+ChatMessages = Iterable[Any]
 CHAT = Chat()
 
 
@@ -51,13 +51,13 @@ class AsyncTextStream(Protocol):
 class ChatClient(Protocol):
     """What an agent depends on, so that a test can give it a stand-in."""
 
-    def chat(self, messages: Messages, **kwargs: Any) -> ChatResponse: ...
+    def chat(self, messages: ChatMessages, **kwargs: Any) -> ChatResponse: ...
 
-    def stream_chat(self, messages: Messages, **kwargs: Any) -> TextStream: ...
+    def stream_chat(self, messages: ChatMessages, **kwargs: Any) -> TextStream: ...
 
 
 @runtime_checkable
 class AsyncChatClient(Protocol):
-    async def chat(self, messages: Messages, **kwargs: Any) -> ChatResponse: ...
+    async def chat(self, messages: ChatMessages, **kwargs: Any) -> ChatResponse: ...
 
-    def stream_chat(self, messages: Messages, **kwargs: Any) -> AsyncTextStream: ...
+    def stream_chat(self, messages: ChatMessages, **kwargs: Any) -> AsyncTextStream: ...

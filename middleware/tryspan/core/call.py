@@ -14,7 +14,7 @@ from .journal import Attempt, Journal
 from .operations import Operation
 from .request import BaseCall
 from .retry_hooks import RetryHooks
-from .store import Store, Table
+from .store import ExpiringTable, Store
 from .traffic import Traffic, traffic_of
 from .values import KEY_FAULTS, TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
 
@@ -76,7 +76,7 @@ class Call(BaseCall):
     silence_is_bounded: bool = False
     """The user has said how long one request may go without an answer."""
 
-    usable_keys: Callable[[Table], Iterable[Credential]] | None = field(default=None, repr=False)
+    usable_keys: Callable[[ExpiringTable], Iterable[Credential]] | None = field(default=None, repr=False)
     """The keys that may serve it, the best first. A layer that waits asks again afterwards."""
     last_checks: tuple[Callable[[Call], Awaitable[Reply | None]], ...] = field(default=(), repr=False)
     """Awaited just before each request is sent. A reply takes the request's place."""
@@ -133,11 +133,11 @@ class Call(BaseCall):
 
     # What is known about the server
 
-    def ask(self, policy: Callable[[Table], T]) -> Awaitable[T]:
+    def ask(self, policy: Callable[[ExpiringTable], T]) -> Awaitable[T]:
         """Run `policy` on the table of this call's server."""
         return self.store.ask(self, self.target.origin, policy)
 
-    def tell(self, policy: Callable[[Table], object]) -> None:
+    def tell(self, policy: Callable[[ExpiringTable], object]) -> None:
         self.store.tell(self, self.target.origin, policy)
 
     # Failures
@@ -166,12 +166,12 @@ class Call(BaseCall):
 
     def held_back(self, why: Failure, advice: Advice | None = None) -> Reply:
         """The reply of a layer that does not send the request. The provider's last error tells more than `why`."""
-        reply, attempts = Reply(failure=why), [each for each in self.journal.attempts if self._speaks_like(each)]
+        reply, attempts = Reply(failure=why), [each for each in self.journal.attempts if self._may_lend_error(each)]
         if attempts and (last := attempts[-1]).failure:
             reply = Reply(last.status, last.headers, last.error_content, failure=last.failure, earlier=last)
         return reply.advised(advice or Advice(stop=why.stop_reason))
 
-    def _speaks_like(self, attempt: Attempt) -> bool:
+    def _may_lend_error(self, attempt: Attempt) -> bool:
         """Whether its error could be this target's. The first target's is never another's."""
         other = attempt.call
         return other.target.index == self.target.index or (self.target.index > 0 and other.dialect is self.dialect)

@@ -23,7 +23,7 @@ from .records import remember
 from .request import BaseCall
 from .spend.limit import SpendLimit, limits_in
 from .spend.prices import Price, Prices
-from .spend.reserving import Hold
+from .spend.reserving import RequestReservations
 from .store import Store
 from .values import FINISHED, KEY_FAULTS, Advice, Category, Failure, Json, State, StopReason
 
@@ -85,7 +85,7 @@ class Chain:
             return await deliver(reply, journal), journal
         except BaseException as error:
             if journal.queued and not isinstance(error, Exception):
-                call.traffic.note_impatience(call.clock.now() - journal.started, call.clock.now())
+                call.traffic.note_cancellation(call.clock.now() - journal.started, call.clock.now())
             await give_up(journal, error)
             raise
 
@@ -121,11 +121,11 @@ class Chain:
             return call.held_back(why_not)
         limits = self._spend_limits + call.operation.spend_limits if call.operation else self._spend_limits
         if limits and call.dialect.uses_a_model:
-            hold = Hold(call, self.store.url)
-            if refusal := await hold.take(limits):
+            reservations = RequestReservations(call, self.store.url)
+            if refusal := await reservations.take(limits):
                 return Reply(failure=refusal).advised(Advice(stop=refusal.stop_reason))
             attempt = journal.begin(call)
-            attempt.on_end(hold.release)
+            attempt.on_end(reservations.release)
         else:
             attempt = journal.begin(call)
         call.traffic.add(attempt)

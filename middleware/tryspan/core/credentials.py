@@ -12,7 +12,7 @@ _NAMES_A_SECRET = re.compile(
     r"auth|(?<!idempotency-)key|token|secret|cookie|password|credential|signature|jwt|organization|project|client-id",
     re.I,
 )
-_IS_HARMLESS = re.compile(
+_IS_NO_CREDENTIAL = re.compile(
     r"x-stainless-.+|accept.*|content-type|user-agent|\w+-(beta|version)|beta|idempotency-key"
     r"|trace(parent|state)|x-(client-)?(request|correlation)-id",
     re.I,
@@ -67,7 +67,7 @@ def without_keys(headers: Mapping[str, str], *, same_origin: bool) -> dict[str, 
 
 def for_another_host(fields: Mapping[str, str]) -> dict[str, str]:
     """Of a call's own headers or query, those that are known to be no credential. A gateway's may have any name."""
-    return {name: value for name, value in fields.items() if _IS_HARMLESS.fullmatch(name)}
+    return {name: value for name, value in fields.items() if _IS_NO_CREDENTIAL.fullmatch(name)}
 
 
 def pool_of(keys: Iterable[str], option: str = "keys") -> tuple[Credential, ...]:

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from .values import TRANSIENT, AttemptRecord, CallRecord, Category, Failure, Limit, StopReason
+from .values import TRANSIENT, AttemptRecord, CallRecord, Category, Failure, SizeLimit, StopReason
 
 RECORD_ATTRIBUTE = "_tryspan_record"
 _PARTIAL_TEXT_CHARS = 65_536
@@ -46,7 +46,7 @@ class Skipped(Exception):
 
 def over_limit(resource: str, limit: int, observed: int) -> Fault:
     message = f"the reply went past the limit on {resource}: {observed} > {limit}"
-    return Fault(Failure(Category.LIMIT, message, limit=Limit(resource, limit, observed)))
+    return Fault(Failure(Category.LIMIT, message, limit=SizeLimit(resource, limit, observed)))
 
 
 class Error(Exception):
@@ -66,7 +66,7 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         bases = type(self).__dict__.get("_mixed", (type(self),))
-        return _revive, (bases, self.args), self.__dict__
+        return _rebuild, (bases, self.args), self.__dict__
 
 
 class TransientError(Error):
@@ -153,7 +153,7 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
 
 def mix(error: Error, *others: Exception) -> Error:
     """A copy of `error` that is also an instance of the classes of `others`, with their attributes."""
-    mixed: Error = _revive((type(error), *map(type, others)), error.args)
+    mixed: Error = _rebuild((type(error), *map(type, others)), error.args)
     for each in (*others, error):
         mixed.__dict__.update(each.__dict__)
     mixed.__cause__ = error.__cause__
@@ -161,7 +161,7 @@ def mix(error: Error, *others: Exception) -> Error:
     return mixed
 
 
-def _revive(bases: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+def _rebuild(bases: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
     kind = _mixed_class(bases) if len(bases) > 1 else bases[0]
     return kind.__new__(kind, *args)
 

@@ -18,12 +18,12 @@ from .clock import Signal
 
 
 @dataclass(order=True)
-class _Place:
+class _Waiter:
     started: float
     number: int
     is_too_late: Callable[[float], bool] = field(compare=False)
     signal: Signal | None = field(compare=False, default=None)
-    is_taken: bool = field(compare=False, default=True)
+    is_waiting: bool = field(compare=False, default=True)
 
 
 class Line:
@@ -33,9 +33,9 @@ class Line:
         self.spare_attempts_first = spare_attempts_first
         """For when the next request may well fail. Otherwise retries go first."""
         self.length = 0
-        self._heaps: dict[tuple[bool, int], list[_Place]] = {}
+        self._heaps: dict[tuple[bool, int], list[_Waiter]] = {}
         """By whether the calls are late, and by their attempts left."""
-        self._front: _Place | None = None
+        self._front: _Waiter | None = None
         self._numbers = count()
         self._lock = threading.RLock()  # the garbage collector may wake the line while this thread is inside
 
@@ -48,15 +48,15 @@ class Line:
             return True
         clock, arrived = call.clock, call.clock.now()
         started, traffic = call.journal.started, call.traffic
-        place = _Place(started, next(self._numbers), partial(traffic.is_too_late, started, call.timeout))
+        waiter = _Waiter(started, next(self._numbers), partial(traffic.is_too_late, started, call.timeout))
         with self._lock:
             self.length += 1
-            traffic.waiting.add(waiter := object())
-            heapq.heappush(self._heaps.setdefault((False, call.attempts_left), []), place)
+            traffic.waiting.add(token := object())
+            heapq.heappush(self._heaps.setdefault((False, call.attempts_left), []), waiter)
         try:
             while True:
-                place.signal = signal = Signal(call.blocking)
-                seconds = await try_turn() if self._choose_front(clock.now(), place) else inf
+                waiter.signal = signal = Signal(call.blocking)
+                seconds = await try_turn() if self._choose_front(clock.now(), waiter) else inf
                 if seconds <= 0:
                     return True
                 if (left := until - clock.now()) <= 0:
@@ -67,8 +67,8 @@ class Line:
             call.journal.queued += clock.now() - arrived
             with self._lock:
                 self.length -= 1
-                traffic.waiting.discard(waiter)
-                place.is_taken = False
+                traffic.waiting.discard(token)
+                waiter.is_waiting = False
                 self._choose_front(clock.now())
 
     def wake(self, *_: object) -> None:
@@ -77,13 +77,13 @@ class Line:
             if self._front and self._front.signal:
                 self._front.signal.set()
 
-    def _choose_front(self, now: float, asking: _Place | None = None) -> bool:
+    def _choose_front(self, now: float, asking: _Waiter | None = None) -> bool:
         """Whether `asking` is at the front. Another call that has come to the front is woken."""
         with self._lock:
             for (late, attempts), heap in list(self._heaps.items()):
-                while heap and not (heap[0].is_taken and (late or not heap[0].is_too_late(now))):
-                    if (place := heapq.heappop(heap)).is_taken:
-                        heapq.heappush(self._heaps.setdefault((True, attempts), []), place)
+                while heap and not (heap[0].is_waiting and (late or not heap[0].is_too_late(now))):
+                    if (waiter := heapq.heappop(heap)).is_waiting:
+                        heapq.heappush(self._heaps.setdefault((True, attempts), []), waiter)
             sign = -1 if self.spare_attempts_first else 1
             first = min(((late, sign * left) for (late, left), heap in self._heaps.items() if heap), default=None)
             before, self._front = self._front, self._heaps[first[0], sign * first[1]][0] if first else None

@@ -17,7 +17,7 @@ from .call import Call, Reply
 from .journal import Attempt
 from .layer import Next
 from .line import Line
-from .store import TICK, Table
+from .store import TICK, ExpiringTable
 from .values import OUTAGES, Advice, Category, Failure, StopReason
 
 T = TypeVar("T")
@@ -27,14 +27,14 @@ _FAILURES_BEFORE_SAVING = 60  # so that a program which makes few calls always h
 _LEAST_PROBE_GAP, _MOST_PROBE_GAP = 0.25, 30.0
 _LEAST_GAP_FOR_A_LAST_ATTEMPT = 2.0
 _PROBE_GAP_SHARE = 0.25  # of the outage so far, so that its end is noticed soon in proportion
-_CROWD = 30
+_MANY_WAITING = 30
 _VERDICT_SECONDS = 0.5  # for a probe to show that it has not failed
 _LONG_SILENCE_SECONDS = 10.0
 _FORGET_SECONDS = 60.0
 _MEMORY_SECONDS = 12 * 3600.0
 
 
-class Health(NamedTuple):
+class OutageState(NamedTuple):
     """One endpoint's run of failures. The times are the table's."""
 
     has_answered: bool = False
@@ -50,7 +50,7 @@ class Health(NamedTuple):
     slowest_failure: float = 0.0
 
 
-_UNKNOWN, _WELL = Health(), Health(has_answered=True)
+_UNKNOWN, _HEALTHY = OutageState(), OutageState(has_answered=True)
 
 
 class _Verdict(Enum):
@@ -132,12 +132,12 @@ class Gate:
         if not attempt.call.is_probe:
             call.store.apply_here(call, call.target.origin, partial(self._note_failure, call, 0.0, True))
 
-    async def _ask(self, call: Call, policy: Callable[[Table], T]) -> T:
+    async def _ask(self, call: Call, policy: Callable[[ExpiringTable], T]) -> T:
         return call.store.apply_here(call, call.target.origin, policy) if self.is_budget else await call.ask(policy)
 
     # Policies
 
-    def _verdict(self, call: Call, waiting: int, table: Table) -> _Verdict:
+    def _verdict(self, call: Call, waiting: int, table: ExpiringTable) -> _Verdict:
         """`waiting` is how many calls a probe would serve. With 0, this call is not the one to probe."""
         entry, now = f"{self.name} {call.endpoint}", table.now
         health = table.state(entry, _UNKNOWN)
@@ -159,30 +159,30 @@ class Gate:
             due = max(health.probed_at, health.failed_at) + most
         else:
             # A crowd can spare more probes than a few calls, whose attempts must last.
-            crowd = (waiting or 1) / (_CROWD if sits_out and not call.has_fallback else 1)
+            crowd = (waiting or 1) / (_MANY_WAITING if sits_out and not call.has_fallback else 1)
             due = health.probed_at + max(min(gap / sqrt(crowd), most), _LEAST_PROBE_GAP)
         if waiting and now >= due - TICK:
             table.put(entry, health._replace(probed_at=now), _MEMORY_SECONDS)
             return _Verdict.PROBE
         return _Verdict.SIT_OUT if sits_out else _Verdict.LONG_DOWN
 
-    def _note_answer(self, call: Call, seconds: float, table: Table) -> None:
+    def _note_answer(self, call: Call, seconds: float, table: ExpiringTable) -> None:
         entry = f"{self.name} {call.endpoint}"
         health = table.state(entry, _UNKNOWN)
         if health.failures and table.now - seconds < health.proof_from - TICK:  # sent before the trouble began
             health = health._replace(has_answered=True)
         else:
             health = (
-                self._recovered(health)._replace(has_answered=True) if health.failures or health.usual_run else _WELL
+                self._recovered(health)._replace(has_answered=True) if health.failures or health.usual_run else _HEALTHY
             )
         table.put(entry, health, _MEMORY_SECONDS)
 
-    def _note_failure(self, call: Call, seconds: float, counts: bool, table: Table) -> bool:
+    def _note_failure(self, call: Call, seconds: float, counts: bool, table: ExpiringTable) -> bool:
         """Of a request that took `seconds`. Gives whether the endpoint is down."""
         entry, now = f"{self.name} {call.endpoint}", table.now
         health, sent = table.state(entry, _UNKNOWN), now - seconds
         if sent - health.failed_at > _FORGET_SECONDS:
-            health = Health(health.has_answered, health.usual_run, began=now, proof_from=sent)
+            health = OutageState(health.has_answered, health.usual_run, began=now, proof_from=sent)
         failures = health.failures + counts
         health = health._replace(failures=failures, failed_at=now, slowest_failure=max(health.slowest_failure, seconds))
         is_long = not health.is_down and failures >= self._threshold(health)
@@ -194,12 +194,12 @@ class Gate:
         table.put(entry, health, _MEMORY_SECONDS)
         return health.is_down
 
-    def _threshold(self, health: Health) -> float:
+    def _threshold(self, health: OutageState) -> float:
         return self.failures or int(_USUAL_FAILURES * (1 + health.usual_run))
 
-    def _recovered(self, health: Health) -> Health:
+    def _recovered(self, health: OutageState) -> OutageState:
         usual = 0.8 * health.usual_run + 0.2 * min(health.failures, self._threshold(health))
-        return Health(health.has_answered, usual if usual > 0.01 else 0.0)
+        return OutageState(health.has_answered, usual if usual > 0.01 else 0.0)
 
 
 def _shows_an_outage(call: Call, attempt: Attempt) -> bool:
@@ -210,13 +210,13 @@ def _shows_an_outage(call: Call, attempt: Attempt) -> bool:
     return not cut_short or call.clock.now() - attempt.started >= _LONG_SILENCE_SECONDS
 
 
-def _under_way(call: Call, table: Table, since: float, until: float) -> int:
+def _under_way(call: Call, table: ExpiringTable, since: float, until: float) -> int:
     """How many of this process's requests that were sent between the two times have not ended."""
     times, shift = call.traffic.under_way(), call.clock.now() - table.now
     return max(bisect_right(times, until + shift + TICK) - bisect_left(times, since + shift - TICK), 0)
 
 
-def is_down(endpoint: str, table: Table) -> bool:
+def is_down(endpoint: str, table: ExpiringTable) -> bool:
     """For a report. With no calls to probe it, an outage is not known to last."""
     health = table.state(f"{BREAKER} {endpoint}", _UNKNOWN)
     return bool(health.is_down) and table.now - max(health.failed_at, health.probed_at) <= _FORGET_SECONDS

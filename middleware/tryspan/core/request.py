@@ -36,7 +36,7 @@ class Request(Frozen):
     """Or in a body that is not read otherwise."""
     streams: bool = False
     """The path, or the SDK's method, asks for a stream whatever the body says."""
-    harmless: bool = False
+    safe_to_repeat: bool = False
     """It is not inference, and sending it twice does no more than sending it once."""
     idempotency_key: str | None = field(default=None, repr=False)
     """The one that the client put in its headers."""
@@ -108,7 +108,7 @@ class BaseCall(Frozen):
     def repeatable(self) -> bool:
         """Sending it twice does no harm."""
         body = self.request.body
-        return self.request.harmless if body is None else not self.dialect.has_side_effects(body)
+        return self.request.safe_to_repeat if body is None else not self.dialect.has_side_effects(body)
 
     @property
     def idempotency_key(self) -> str | None:

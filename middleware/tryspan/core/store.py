@@ -1,4 +1,4 @@
-"""The in-process store. Policies are functions of a `Table`, so that they run unchanged on a shared store."""
+"""The in-process store. Policies are functions of a `ExpiringTable`, so that they run unchanged on a shared store."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .request import BaseCall
 K = TypeVar("K")
 T = TypeVar("T")
 S = TypeVar("S", bound=NamedTuple)
-Entry = tuple[float, Any]
+TableEntry = tuple[float, Any]
 """When it expires, and its value."""
 MAX_ENTRIES = 4096
 TICK = 1e-6
@@ -29,17 +29,17 @@ def put_bounded(entries: dict[K, T], name: K, value: T) -> None:
         del entries[next(iter(entries))]
 
 
-class Table:
+class ExpiringTable:
     """Named JSON values that expire. A policy may be run again, so it changes nothing but its table."""
 
-    def __init__(self, entries: dict[str, Entry] | None = None) -> None:
+    def __init__(self, entries: dict[str, TableEntry] | None = None) -> None:
         self.entries = entries or {}
         self.now = 0.0
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> TableEntry | None:
         return self.entries.get(name)
 
-    def set_entry(self, name: str, entry: Entry | None) -> None:
+    def set_entry(self, name: str, entry: TableEntry | None) -> None:
         """All else goes through this and `entry`, so a shared table replaces only these two."""
         put_bounded(self.entries, name, entry) if entry else self.entries.pop(name, None)
 
@@ -65,7 +65,7 @@ class Table:
     def drop(self, name: str) -> None:
         self.set_entry(name, None)
 
-    def foresee(self, names: Iterable[str]) -> None:
+    def prefetch(self, names: Iterable[str]) -> None:
         """Name the entries that a search may come to. If it proves long, a shared table fetches them all at once."""
 
 
@@ -74,7 +74,7 @@ class Store:
     """Of the server that shares its tables."""
 
     def __init__(self) -> None:
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, ExpiringTable] = {}
         self.reset_after_fork()
         _STORES.add(self)
 
@@ -85,26 +85,26 @@ class Store:
         self.asking: set[object] = set()
         """Has a member for each call that is waiting for the answer to an `ask`."""
 
-    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         """Run `policy` on the table of `scope`, with nobody else changing it meanwhile."""
         return self.apply_here(call, scope, policy)
 
-    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], object]) -> None:
         """As `ask`, for a caller that needs no answer and cannot wait."""
         self.apply_here(call, scope, policy)
 
-    def apply_here(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
+    def apply_here(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         """Run `policy` on a table that no other process sees."""
         return self._apply(call.clock, scope, policy)
 
-    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def read(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         """As `peek`, but it blocks briefly for the current values. For use outside a call."""
         return self.peek(clock, scope, policy)
 
-    def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def peek(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         """Run a `policy` that only reads, on what this process last knew of `scope`. It waits for no server."""
         with self.lock:
-            table = self._tables.get(scope) or Table()
+            table = self._tables.get(scope) or ExpiringTable()
             table.now = self._now(clock)
             return policy(table)
 
@@ -123,9 +123,9 @@ class Store:
         with self.lock:
             return [each for each in self._locals.values() if type(each) is kind]
 
-    def _apply(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def _apply(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         with self.lock:
-            table = self._tables.get(scope) or Table()
+            table = self._tables.get(scope) or ExpiringTable()
             put_bounded(self._tables, scope, table)
             table.now = self._now(clock)
             return policy(table)

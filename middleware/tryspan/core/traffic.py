@@ -12,7 +12,7 @@ from .values import FINISHED, KEY_FAULTS
 
 _FADING = 0.95  # for each answer, so that one slow answer is forgotten after some dozens
 _SPARE_SHARE, _SPARE_SECONDS = 1.25, 0.5
-_IMPATIENCE_SECONDS = 60.0
+_REMEMBER_CANCEL_SECONDS = 60.0
 
 
 class Traffic:
@@ -26,7 +26,7 @@ class Traffic:
         self.last_ended = -inf
         self.slowest_answer: float | None = None
         """In seconds. None until one has come."""
-        self._patience = self._patience_until = inf
+        self._cancelled_after = self._remembered_until = inf
         self._under_way: dict[Attempt, float] = {}
 
     def add(self, attempt: Attempt) -> None:
@@ -47,13 +47,15 @@ class Traffic:
             return started + seconds / 2
         return started + seconds - self.slowest_answer * _SPARE_SHARE - _SPARE_SECONDS
 
-    def note_impatience(self, seconds: float, now: float) -> None:
+    def note_cancellation(self, seconds: float, now: float) -> None:
         """A caller has cancelled after this long. Callers often have a limit that their client does not know."""
-        self._patience, self._patience_until = seconds, now + _IMPATIENCE_SECONDS
+        self._cancelled_after, self._remembered_until = seconds, now + _REMEMBER_CANCEL_SECONDS
 
     def is_too_late(self, started: float, timeout: float, now: float) -> bool:
         """Whether the caller would probably be gone before the answer to a request sent now."""
-        return now > self.last_moment(started, min(timeout, self._patience) if now < self._patience_until else timeout)
+        return now > self.last_moment(
+            started, min(timeout, self._cancelled_after) if now < self._remembered_until else timeout
+        )
 
     def _remove(self, attempt: Attempt) -> None:
         del self._under_way[attempt]

@@ -115,7 +115,7 @@ class ToolCall(Frozen):
 
 
 @dataclass(frozen=True)
-class Limit:
+class SizeLimit:
     """A size limit that a reply went past."""
 
     resource: str
@@ -149,7 +149,7 @@ class Failure(Frozen):
     request_id: str | None = None
     detail: Any = field(default=None, repr=False)
     """The provider's error, parsed and without keys."""
-    limit: Limit | None = None
+    limit: SizeLimit | None = None
     cause: BaseException | None = field(default=None, repr=False, compare=False)
     stop_reason: StopReason | None = None
 

@@ -18,8 +18,9 @@ from ..core.call import Call
 from ..core.clock import drive
 from ..core.errors import Fault
 from ..core.values import Category, Failure
-from .deadlines import Timeouts, receive_buffer
+from .deadlines import Timeouts
 from .faults import raise_fault
+from .sockets import receive_buffer
 from .tasks import in_background
 
 _FRAMING_BYTES = 32  # more than the end of one HTTP chunk and the head of the next, so some data is among them
@@ -103,7 +104,7 @@ class HttpBody(Body):
         self._closed = True
         if not self._whole and self._is_inherited() and (self._reading or self._loop):
             return  # the reader is the parent's, and so is what the event loop has registered with the system
-        self._timeouts.rest()
+        self._timeouts.stop_timer()
         try:
             if self._reading:
                 self._wake_reader()

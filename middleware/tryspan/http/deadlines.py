@@ -1,8 +1,4 @@
-"""Below httpx: holding it to a moment in time, and seeing what it has already received.
-
-Its own timeouts start afresh with every byte, so a trickle escapes them. Private names used: httpcore's `SyncStream`,
-and the way from a response to h11's buffer.
-"""
+"""Holding httpx to a moment in time. Its own timeouts start afresh with every byte, so a trickle escapes them."""
 
 from __future__ import annotations
 
@@ -10,21 +6,18 @@ import asyncio
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, wraps
-from importlib import import_module
 from math import inf
 from typing import Any
 
 from ..core.call import Call
 from ..core.journal import Journal
 
-_WRITE_BYTES = 64 * 1024
 _LEAST_SECONDS = 1e-4  # a timeout of 0 would make the socket non-blocking
 # Each greenlet has its own, which a `threading.local` made before gevent's patch would not give it.
-_ACTIVE: ContextVar[Timeouts | None] = ContextVar("tryspan.timeouts", default=None)
+ACTIVE: ContextVar[Timeouts | None] = ContextVar("tryspan.timeouts", default=None)
 
 
 class Timeouts(dict[str, float | None]):
@@ -95,12 +88,12 @@ class Timeouts(dict[str, float | None]):
         if until <= self._now() or self._interrupted:
             raise TimeoutError
         if self._blocking:
-            token, self.runner = _ACTIVE.set(self), threading.get_ident()
+            token, self.runner = ACTIVE.set(self), threading.get_ident()
             try:
                 return step()
             finally:
                 self.runner = None
-                _ACTIVE.reset(token)
+                ACTIVE.reset(token)
         # As `asyncio.timeout`, but one timer serves many steps: a timer for each chunk doubles the cost of reading it.
         task = self._task = asyncio.current_task()
         cancelling = task.cancelling() if task else 0
@@ -110,7 +103,7 @@ class Timeouts(dict[str, float | None]):
         try:
             return await step()
         except BaseException as error:
-            self.rest()
+            self.stop_timer()
             expired, self._expired = self._expired, False
             if expired and task and task.uncancel() <= cancelling and isinstance(error, asyncio.CancelledError):
                 raise TimeoutError from None
@@ -144,18 +137,18 @@ class Timeouts(dict[str, float | None]):
             self.interruptible = self._interrupted = False
             journal.interrupts.discard(interrupt)
 
-    def rest(self) -> None:
+    def stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer, self._timer_due = None, inf
 
     def _arm(self) -> None:
-        self.rest()
+        self.stop_timer()
         self._timer_due, self._timer_is_older = self._until, False
-        self._timer = asyncio.get_running_loop().call_later(self._until - self._now(), self._ring)
+        self._timer = asyncio.get_running_loop().call_later(self._until - self._now(), self._on_timer)
 
-    def _ring(self) -> None:
-        self.rest()
+    def _on_timer(self) -> None:
+        self.stop_timer()
         if self._task and self._timer_is_older:  # it was set for an earlier step
             self._arm()
         elif self._task:
@@ -179,52 +172,5 @@ class Timeouts(dict[str, float | None]):
 
 def active_timeouts() -> Timeouts | None:
     """Those of the blocking step under way here. A hook may have handed a copy of its context to other work."""
-    timeouts = _ACTIVE.get()
+    timeouts = ACTIVE.get()
     return timeouts if timeouts is not None and timeouts.runner == threading.get_ident() else None
-
-
-def mark_shared(stream: Any) -> None:
-    """HTTP/2 has other requests on the same socket, so `watch_sockets` leaves it alone."""
-    if hasattr(stream, "tryspan_is_shared"):
-        stream.tryspan_is_shared = True
-
-
-@cache
-def watch_sockets(httpx_name: str) -> None:
-    """Make blocking sockets ask for the time left before each read and write, within `Timeouts.run` only.
-
-    It is done on the class, since a connection from the pool is out of reach until its headers have arrived.
-    """
-    stream = import_module(httpx_name.replace("httpx", "httpcore") + "._backends.sync").SyncStream
-    read, write = stream.read, stream.write
-
-    @wraps(read)
-    def read_in_time(self: Any, max_bytes: int, timeout: float | None = None) -> Any:
-        if _ACTIVE.get() is None or self.tryspan_is_shared or (timeouts := active_timeouts()) is None:
-            return read(self, max_bytes, timeout)
-        timeouts.reading = self
-        try:
-            return read(self, max_bytes, timeouts.socket_timeout("read"))
-        finally:
-            timeouts.reading = None
-
-    @wraps(write)
-    def write_in_time(self: Any, buffer: bytes, timeout: float | None = None) -> None:
-        if _ACTIVE.get() is None or self.tryspan_is_shared or (timeouts := active_timeouts()) is None:
-            write(self, buffer, timeout)
-            return
-        for start in range(0, len(buffer), _WRITE_BYTES):
-            write(self, buffer[start : start + _WRITE_BYTES], timeouts.socket_timeout("write"))
-
-    stream.tryspan_is_shared = False
-    stream.read, stream.write = read_in_time, write_in_time
-
-
-def receive_buffer(response: Any) -> Sized | None:
-    """What has come off the socket and is not parsed yet. None on a transport that is not as expected."""
-    stream = response.stream
-    for _ in range(6):
-        stream = getattr(stream, "_stream", None) or getattr(stream, "_httpcore_stream", stream)
-    parser = getattr(getattr(stream, "_connection", None), "_h11_state", None)
-    buffer = getattr(parser, "_receive_buffer", None)
-    return buffer if isinstance(buffer, Sized) else None

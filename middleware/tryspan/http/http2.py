@@ -23,7 +23,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import wrapt
 
-from .deadlines import Timeouts, active_timeouts, mark_shared
+from .deadlines import Timeouts, active_timeouts
+from .sockets import mark_shared
 from .tasks import in_background
 
 METHODS = (
@@ -42,7 +43,7 @@ BLOCKING_FIELDS = (
     "_read_exception",
 )
 
-_GLANCE_SECONDS = 0.05  # nothing can wake a thread on a shared socket, so it looks up this often
+_POLL_SECONDS = 0.05  # nothing can wake a thread on a shared socket, so it looks up this often
 _SMALL_WRITE_BYTES = 4096
 _CANCEL = 8  # the error code of RST_STREAM
 _Method = Callable[..., Any]
@@ -237,7 +238,7 @@ def _blocking_wait(wait: _Method, has_come: Callable[[Any, int], bool]) -> _Meth
         while not has_come(connection, stream_id):
             if stream_id not in connection._events:
                 raise _httpcore_of(request).ReadError("the stream was closed")
-            seconds = _glance(timeouts, silent_by, request, "ReadTimeout")
+            seconds = _poll_seconds(timeouts, silent_by, request, "ReadTimeout")
             if lock.acquire(timeout=seconds):
                 keep = False
                 try:
@@ -275,7 +276,7 @@ def _blocking_write(write: _Method) -> _Method:
             # A small write that can go does so also after the deadline: it may be the one that opens the connection.
             ready = size <= _SMALL_WRITE_BYTES and _can_write(self, 0)
             while not ready:
-                ready = _can_write(self, _glance(timeouts, due, request, "WriteTimeout"))
+                ready = _can_write(self, _poll_seconds(timeouts, due, request, "WriteTimeout"))
         write(self, request)
 
     return write_whole
@@ -288,7 +289,7 @@ def _blocking_place(acquire: _Method) -> _Method:
         if (timeouts := active_timeouts()) is None:
             acquire(self)
         elif not self._semaphore.acquire(blocking=False):
-            while not self._semaphore.acquire(timeout=_glance(timeouts, inf, self, "PoolTimeout")):
+            while not self._semaphore.acquire(timeout=_poll_seconds(timeouts, inf, self, "PoolTimeout")):
                 pass
 
     return acquire_in_time
@@ -299,11 +300,11 @@ def _due(timeouts: Timeouts, kind: str) -> float:
     return inf if own is None else time.monotonic() + own
 
 
-def _glance(timeouts: Timeouts, due: float, of_httpcore: Any, error: str) -> float:
+def _poll_seconds(timeouts: Timeouts, due: float, of_httpcore: Any, error: str) -> float:
     """Seconds to wait before looking again. Raises httpcore's `error` once the step is over, or `due` has come."""
     left, own = timeouts.step_left(), due - time.monotonic()
     if left > 0 and own > 0:
-        return min(left, own, _GLANCE_SECONDS)
+        return min(left, own, _POLL_SECONDS)
     timeouts.fell_silent = own <= 0
     raise getattr(_httpcore_of(of_httpcore), error)("timed out")
 

@@ -22,10 +22,10 @@ from ..core.operations import Operation
 from ..core.records import remember
 from ..core.request import IDEMPOTENCY_HEADER
 from ..core.values import Frozen
-from .deadlines import watch_sockets
 from .exchange import EXCHANGE, Exchange
 from .responses import response_of
 from .route import Route
+from .sockets import watch_sockets
 from .templates import build_request
 from .transport import Native, count_retries, credential_of, httpx_of
 
@@ -38,7 +38,7 @@ class Sdk(Protocol):
 
 
 @dataclass(frozen=True)
-class Guard(Frozen):
+class Wiring(Frozen):
     """How one client's requests enter a chain."""
 
     seam: Sdk
@@ -70,20 +70,20 @@ class Captured(BaseException):
 class HttpProxy(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """Is the user's HTTP client in all but `send`, so proxies, TLS, hooks and pools stay theirs."""
 
-    def __init__(self, http: Any, guard: Guard) -> None:
+    def __init__(self, http: Any, wiring: Wiring) -> None:
         http = unproxied(http)
         super().__init__(http)
-        self._self_guard = guard
+        self._self_wiring = wiring
         self._self_blocking = not hasattr(http, "aclose")
         self._self_httpx = httpx_of(http)
         if self._self_blocking:
             watch_sockets(self._self_httpx.__name__)
 
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        guard, blocking = guard_of(self), self._self_blocking
-        if guard is None:
+        wiring, blocking = wiring_of(self), self._self_blocking
+        if wiring is None:
             return self.__wrapped__.send(request, stream=stream, **options)
-        exchange = _exchange(guard, self.__wrapped__, request, options, stream, blocking)
+        exchange = _exchange(wiring, self.__wrapped__, request, options, stream, blocking)
         return drive(exchange) if blocking else exchange
 
     # Spelt out because google-genai looks for them on the class.
@@ -106,9 +106,9 @@ def unproxied(http: Any) -> Any:
     return http.__wrapped__ if type(http) is HttpProxy else http
 
 
-def guard_of(http: Any) -> Guard | None:
-    guard: Guard | None = http._self_guard if type(http) is HttpProxy else None
-    return None if guard and guard.retired and guard.retired.is_set() else guard
+def wiring_of(http: Any) -> Wiring | None:
+    wiring: Wiring | None = http._self_wiring if type(http) is HttpProxy else None
+    return None if wiring and wiring.retired and wiring.retired.is_set() else wiring
 
 
 def call_of(
@@ -123,11 +123,11 @@ def call_of(
     in_memory = isinstance(request.stream, httpx_of(request).ByteStream)
     content = request.content if in_memory else b""
     body, credential = route.body_of(content), credential_of(request)
-    habits = reads_whole, exchange.counts_retries, exchange.sends_trace, exchange.lost_connection
+    sdk_facts = reads_whole, exchange.counts_retries, exchange.sends_trace, exchange.lost_connection
     return route.call(
         body,
         content,
-        Native(http, request, options, body, content, credential, exchange.source, *habits),
+        Native(http, request, options, body, content, credential, exchange.source, *sdk_facts),
         idempotency_key=request.headers.get(IDEMPOTENCY_HEADER),
         form=() if in_memory else getattr(request.stream, "fields", ()),
         credential=credential,
@@ -144,13 +144,13 @@ def _can_rewind(stream: Any) -> bool:
 
 
 async def _exchange(
-    guard: Guard, http: Any, request: Any, options: dict[str, Any], stream: bool, blocking: bool
+    wiring: Wiring, http: Any, request: Any, options: dict[str, Any], stream: bool, blocking: bool
 ) -> Any:
     exchange = EXCHANGE.get() or Exchange()
     wants_stream = stream if exchange.stream is None else exchange.stream
-    exchange.once = exchange.once or guard.once
+    exchange.once = exchange.once or wiring.once
     call = call_of(
-        guard.seam.route_of(request.method, str(request.url), guard.provider),
+        wiring.seam.route_of(request.method, str(request.url), wiring.provider),
         http,
         request,
         options,
@@ -158,24 +158,24 @@ async def _exchange(
         not stream,
         stream=wants_stream,
         blocking=blocking,
-        max_attempts=exchange.attempts or guard.max_attempts,
-        operation=guard.operation or exchange.operation,
+        max_attempts=exchange.attempts or wiring.max_attempts,
+        operation=wiring.operation or exchange.operation,
         retry_hooks=exchange.hooks,
         tokens_traced_elsewhere=exchange.tokens_traced_elsewhere,
     )
-    if guard.home != (call.target.origin, call.credential and call.credential.id):
+    if wiring.home != (call.target.origin, call.credential and call.credential.id):
         call = call.replace(target=call.target.replace(keys=(), renews_token=not call.credential and "auth" in options))
     if CAPTURING.get():
         raise Captured(call)
     try:
-        reply, journal = await guard.chain.start(exchange.hooks.prepare(call) if exchange.hooks else call)
+        reply, journal = await wiring.chain.start(exchange.hooks.prepare(call) if exchange.hooks else call)
     except BaseException as error:
         exchange.error = error
         raise
     exchange.journal, exchange.error = journal, None
     if (source := reply.attempt or reply.earlier) and source.call.target.index and source.journal is journal:
         request = _as_sent_to(source.call.request.native.request.url, request)
-    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, guard.seam, request)
+    httpx, for_sdk = httpx_of(request), partial(error_for_sdk, wiring.seam, request)
     sent = len(journal.record.attempts if journal.over else journal.attempts)
     exchange.sent = max(exchange.sent, sent)
     exchange.retries += max(sent - 1, 0)

@@ -21,7 +21,7 @@ class Route(NamedTuple):
     dialect: BaseDialect
     unread: BaseDialect
     """For a request whose body is not a JSON object."""
-    harmless: bool | Callable[[Json], bool] = False
+    safe_to_repeat: bool | Callable[[Json], bool] = False
     """Whether a request that is not inference may be sent twice, or a function that tells from its body."""
     model: str | None = None
     stream: bool = False
@@ -43,11 +43,11 @@ class Route(NamedTuple):
 
         `form` has the fields of a multipart body.
         """
-        method, path, harmless = self.method, self.path, self.harmless
+        method, path, safe_to_repeat = self.method, self.path, self.safe_to_repeat
         if body is None:
-            harmless = harmless(_object_in(content) or {}) if callable(harmless) else harmless
+            safe_to_repeat = safe_to_repeat(_object_in(content) or {}) if callable(safe_to_repeat) else safe_to_repeat
             model = _model_in(content, form) if self.unread.uses_a_model else None
-            request = Request(method, path, None, {}, content, native, model, stream, harmless, idempotency_key)
+            request = Request(method, path, None, {}, content, native, model, stream, safe_to_repeat, idempotency_key)
             return _BLANK.replace(request=request, dialect=self.unread, target=self.target, **fields)
         request = Request(method, path, body, {}, content, native, self.model, self.stream, False, idempotency_key)
         return _BLANK.replace(request=request, dialect=self.dialect, target=self.target, **fields)

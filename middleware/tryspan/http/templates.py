@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .origins import is_shipped
+from .shipped import is_shipped
 
 _USUAL = frozenset({"method", "url", "headers", "content", "timeout", "params", "files"})
 _BUILDING = "build_request", "_merge_url", "_merge_headers", "_merge_cookies", "_merge_queryparams"
@@ -59,7 +59,7 @@ def build_request(http: Any, httpx: Any, given: dict[str, Any]) -> Any:
     theirs = http.build_request(**given)
     if template is None:
         template = _Template(httpx, theirs, pairs)
-        same = httpx.URL(url).is_absolute_url and _anatomy(template.fill(http, given, pairs)) == _anatomy(theirs)
+        same = httpx.URL(url).is_absolute_url and _parts_of(template.fill(http, given, pairs)) == _parts_of(theirs)
         _keep(known, shape, same and template)
     return theirs
 
@@ -91,5 +91,5 @@ class _Template:
         return request
 
 
-def _anatomy(request: Any) -> tuple[Any, ...]:
+def _parts_of(request: Any) -> tuple[Any, ...]:
     return request.method, request.url, request.headers.raw, request.content, request.extensions

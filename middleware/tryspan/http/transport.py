@@ -20,7 +20,7 @@ from .body import HttpBody
 from .deadlines import Timeouts
 from .faults import raise_fault
 from .http2 import watch_http2
-from .origins import is_shipped
+from .shipped import is_shipped
 
 RETRY_COUNT = "x-stainless-retry-count"
 _KEY_HEADERS = tuple(map(str.encode, KEY_HEADERS))

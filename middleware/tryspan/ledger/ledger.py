@@ -17,7 +17,7 @@ from .entry import NOT_DONE, Entry
 from .errors import LedgerError, StillRunning, StoreError
 from .run import Run
 from .steps import Steps
-from .tool import Function, Tool
+from .tool import Tool, ToolFunction
 from .values import check_key, encode
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ class Ledger:
     def __repr__(self) -> str:
         return f"<Ledger at {self._store.name}>"
 
-    def run(self, key: str, function: Function, /, *args: Any, reconcile: Function | None = None, **kwargs: Any) -> Any:
+    def run(
+        self, key: str, function: ToolFunction, /, *args: Any, reconcile: ToolFunction | None = None, **kwargs: Any
+    ) -> Any:
         """The result of `function(*args, **kwargs)` through JSON, from this run or from the first one with this key.
 
         If an earlier outcome is unknown, `reconcile(*args, **kwargs)` returns its result, or `NOT_DONE` to run it now.
@@ -83,7 +85,7 @@ class Ledger:
         raise stop
 
     async def arun(
-        self, key: str, function: Function, /, *args: Any, reconcile: Function | None = None, **kwargs: Any
+        self, key: str, function: ToolFunction, /, *args: Any, reconcile: ToolFunction | None = None, **kwargs: Any
     ) -> Any:
         """`run` for asyncio. A plain function runs in a thread, as does all work on the store."""
         tool = Tool(key, function, args, kwargs, reconcile, blocking=False)

@@ -14,7 +14,7 @@ from ..core.options import needs_extra
 from .errors import StoreError
 from .postgres import PostgreSQL
 from .sqlite import SQLite
-from .store import Store
+from .store import EntryStore
 
 # A mistyped URL must not become a local file, with which each machine would have a ledger of its own.
 _NO_PATH = re.compile(r"://|^\s*(postgres(ql)?|sqlite)(\+\w+)?:|(^|\s)(host|dbname|password)=")
@@ -22,7 +22,7 @@ _DRIVERS = ("sqlite+pysqlite", "postgresql+psycopg", "postgresql+psycopg2")
 _USUAL_DRIVER = {"sqlite": _DRIVERS[0], "postgres": _DRIVERS[1], "postgresql": _DRIVERS[1]}
 
 
-def store_at(place: object, timeout: float, grace: float) -> Store:
+def store_at(place: object, timeout: float, grace: float) -> EntryStore:
     if isinstance(place, URL) or (isinstance(place, str) and _NO_PATH.search(place)):
         place = _engine(place, timeout)
     if isinstance(place, Engine):

@@ -41,8 +41,8 @@ class Places:
             lane.waiting.pop(who, None)
             lane.inside.discard(who)
             if lane.waiting and len(lane.inside) < self._size:
-                heir, signal = lane.waiting.popitem(last=False)
-                lane.inside.add(heir)
+                next_in, signal = lane.waiting.popitem(last=False)
+                lane.inside.add(next_in)
                 signal.set()
             if not lane.inside:
                 self._lanes.pop(name, None)

@@ -27,7 +27,7 @@ from sqlalchemy.dialects import postgresql
 from . import forks
 from .errors import StoreError
 from .schema import ENTRIES
-from .store import C, Store, reconnecting
+from .store import C, EntryStore, reconnecting
 
 _OWNER = bindparam("owner", type_=BigInteger)
 _OWNERS = bindparam("owners", type_=ARRAY(BigInteger))
@@ -48,7 +48,7 @@ _SETTINGS = """
 """
 
 
-class PostgreSQL(Store):
+class PostgreSQL(EntryStore):
     insert = staticmethod(postgresql.insert)
     workers = 5
     lost_is_dead = False
@@ -89,12 +89,12 @@ class PostgreSQL(Store):
     def _start_afresh(self) -> None:
         self._mutex = threading.Lock()
         self._held: set[int] = set()
-        self._line: Connection | None = None
+        self._lock_connection: Connection | None = None
         self._keeper: threading.Thread | None = None
 
     def hold(self, owner: int) -> None:
         with self.access(), self._mutex:
-            self._on_line(lambda line: line.execute(_LOCK, {"owner": owner}))
+            self._on_lock_connection(lambda connection: connection.execute(_LOCK, {"owner": owner}))
             self._held.add(owner)
             if self._keeper is None:
                 keeper = threading.Thread(target=self._keep, name="tryspan", daemon=True)
@@ -105,7 +105,7 @@ class PostgreSQL(Store):
         with self.access(), self._mutex:
             if owner in self._held:
                 self._held.remove(owner)
-                self._on_line(lambda line: line.execute(_UNLOCK, {"owner": owner}))
+                self._on_lock_connection(lambda connection: connection.execute(_UNLOCK, {"owner": owner}))
         if self.closed:
             self.disconnect()
 
@@ -115,7 +115,7 @@ class PostgreSQL(Store):
     def disconnect(self) -> None:
         with self._mutex:
             if not self._held:
-                self._hang_up()
+                self._close_lock_connection()
         super().disconnect()
 
     def _keep(self) -> None:
@@ -128,34 +128,34 @@ class PostgreSQL(Store):
                 if not self._held:
                     self._keeper = None
                     return
-                self._on_line(lambda line: line.execute(back, {"owners": list(self._held)}))
+                self._on_lock_connection(lambda connection: connection.execute(back, {"owners": list(self._held)}))
 
-    def _on_line(self, work: Callable[[Connection], object]) -> None:
+    def _on_lock_connection(self, work: Callable[[Connection], object]) -> None:
         def once() -> None:
             try:
-                if self._line is None:
-                    self._line = self.engine.connect()
-                    self._socket: Any = self._line.connection.dbapi_connection
-                    self._line.detach()
+                if self._lock_connection is None:
+                    self._lock_connection = self.engine.connect()
+                    self._socket: Any = self._lock_connection.connection.dbapi_connection
+                    self._lock_connection.detach()
                     if self._held:
-                        self._line.execute(_LOCK_ALL, {"owners": list(self._held)})
-                work(self._line)
+                        self._lock_connection.execute(_LOCK_ALL, {"owners": list(self._held)})
+                work(self._lock_connection)
             except Exception:
-                self._hang_up()  # which locks it has is no longer certain
+                self._close_lock_connection()  # which locks it has is no longer certain
                 raise
 
         reconnecting(once)
 
-    def _hang_up(self) -> None:
-        line, self._line = self._line, None
-        if line:
-            line.close()
+    def _close_lock_connection(self) -> None:
+        connection, self._lock_connection = self._lock_connection, None
+        if connection:
+            connection.close()
 
     def forked(self) -> None:
         """Closing a connection would end it for the parent too, so the child only lets go of the socket."""
-        if self._line:
+        if self._lock_connection:
             with suppress(Exception), open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), self._socket.fileno(), inheritable=False)
-        self._inherited += [self._line, self.engine.pool]
+        self._inherited += [self._lock_connection, self.engine.pool]
         self.engine.dispose(close=False)
         self._start_afresh()

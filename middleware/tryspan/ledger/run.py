@@ -29,14 +29,14 @@ from .values import digest, encode, storable
 from .workers import Rank
 
 if TYPE_CHECKING:
-    from .store import Store
+    from .store import EntryStore
 
 _log = logging.getLogger(SCOPE)
 _FIRST_POLL, _LONGEST_POLL = 0.005, 0.2
 
 
 class Run:
-    def __init__(self, store: Store, tool: Tool, steps: Steps, wait: float, max_runtime: float | None) -> None:
+    def __init__(self, store: EntryStore, tool: Tool, steps: Steps, wait: float, max_runtime: float | None) -> None:
         self._store, self._tool, self._steps = store, tool, steps
         operation = CURRENT.get()
         self._attributes = operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}

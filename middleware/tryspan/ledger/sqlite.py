@@ -15,13 +15,13 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
 from . import forks
-from .store import Store, T
+from .store import EntryStore, T
 
 _STRAY_SECONDS = 3600  # far longer than lies between making a lock file and locking it
 _BUSY_SECONDS = 0.008  # SQLite's first three pauses; the later ones grow to 100 ms
 
 
-class SQLite(Store):
+class SQLite(EntryStore):
     insert = staticmethod(sqlite.insert)
     workers = 1
     lost_is_dead = True

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from ..core.clock import SYSTEM_CLOCK, Signal, drive
 from .crew import Crew
 from .errors import StoreError
-from .workers import Rank, Step
+from .workers import Rank, ThreadStep
 
 T = TypeVar("T")
 
 
-def _after(step: Step[Any] | None, action: Callable[[], object]) -> None:
+def _after(step: ThreadStep[Any] | None, action: Callable[[], object]) -> None:
     """When the step is over, which may be now."""
     if step:
         step.over.add_done_callback(lambda _: action())
@@ -31,8 +31,8 @@ class Steps:
 
     def __init__(self, crew: Crew, blocking: bool, timeout: float) -> None:
         self.crew, self.blocking, self.timeout = crew, blocking, timeout
-        self._last: Step[Any] | None = None
-        self._function: Step[Any] | None = None
+        self._last: ThreadStep[Any] | None = None
+        self._function: ThreadStep[Any] | None = None
 
     @property
     def busy(self) -> bool:
@@ -66,7 +66,7 @@ class Steps:
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """The user's function, for as long as it takes. The process waits for it too."""
-        step = Step(work)
+        step = ThreadStep(work)
 
         def do() -> None:
             step.do()
@@ -76,24 +76,24 @@ class Steps:
         self._last = self._function = step
         return await self._value(step)
 
-    def _queue(self, work: Callable[[], T], rank: Rank, asked: float | None = None) -> Step[T]:
-        step = Step(work, self._last if self.busy else None)
+    def _queue(self, work: Callable[[], T], rank: Rank, asked: float | None = None) -> ThreadStep[T]:
+        step = ThreadStep(work, self._last if self.busy else None)
         self.then(lambda: self.crew.workers.submit(step, rank, asked))
         self._last = step
         return step
 
-    def _see_through(self, step: Step[Any]) -> None:
+    def _see_through(self, step: ThreadStep[Any]) -> None:
         if not step.over.done():
             self.crew.workers.before_exit(lambda: drive(self._wait(step, blocking=True)))
 
-    async def _value(self, step: Step[T]) -> T:
+    async def _value(self, step: ThreadStep[T]) -> T:
         if not await self._wait(step, self.blocking):
             raise StoreError(f"the ledger's store did not answer within {self.timeout:g} s")
         if step.error is not None:
             raise step.error
         return step.value
 
-    async def _wait(self, step: Step[Any], blocking: bool) -> bool:
+    async def _wait(self, step: ThreadStep[Any], blocking: bool) -> bool:
         signal = Signal(blocking)
         step.over.add_done_callback(signal.set)
         while not step.over.done() and (left := self.timeout - self.crew.workers.unanswered(step)) > 0:

@@ -40,7 +40,7 @@ def reconnecting(work: Callable[[], T]) -> T:
     return work()
 
 
-class Store(ABC):
+class EntryStore(ABC):
     """A subclass says how a run shows that it is alive: by a lock that ends with its process, never by a time."""
 
     insert: Callable[..., Any]

@@ -9,18 +9,18 @@ from typing import Any
 
 from .values import check_key, fingerprint, storable
 
-Function = Callable[..., Any]
+ToolFunction = Callable[..., Any]
 
 
-def is_async(function: Function) -> bool:
+def is_async(function: ToolFunction) -> bool:
     return _is(inspect.iscoroutinefunction, function)
 
 
-def _is(test: Callable[[object], bool], function: Function) -> bool:
+def _is(test: Callable[[object], bool], function: ToolFunction) -> bool:
     return test(function) or test(type(function).__call__)
 
 
-def _check(name: str, function: Function, blocking: bool) -> None:
+def _check(name: str, function: ToolFunction, blocking: bool) -> None:
     if not callable(function):
         raise TypeError(f"{name} must be callable, not {type(function).__name__}; pass it without calling it")
     if _is(inspect.isgeneratorfunction, function) or _is(inspect.isasyncgenfunction, function):
@@ -33,10 +33,10 @@ class Tool:
     def __init__(
         self,
         key: str,
-        function: Function,
+        function: ToolFunction,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        reconcile: Function | None,
+        reconcile: ToolFunction | None,
         blocking: bool,
     ) -> None:
         check_key(key)

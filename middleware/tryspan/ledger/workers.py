@@ -31,8 +31,8 @@ class Rank(Enum):
     BACKLOG = auto()
 
 
-class Step(Generic[T]):
-    def __init__(self, work: Callable[[], T], after: Step[Any] | None = None) -> None:
+class ThreadStep(Generic[T]):
+    def __init__(self, work: Callable[[], T], after: ThreadStep[Any] | None = None) -> None:
         self._work, self._context, self.after = work, copy_context(), after
         self.over: Future[None] = Future()
         """Cancelling it drops a step that has not begun."""
@@ -53,15 +53,15 @@ class Workers:
     def __init__(self, most: int, together: Together | None = None) -> None:
         self._most, self._together = most, together
         self._changed = threading.Condition()  # re-entrant, for the garbage collector may end a run at any point
-        self._queues: dict[Rank, deque[Step[Any]]] = {rank: deque() for rank in Rank}
+        self._queues: dict[Rank, deque[ThreadStep[Any]]] = {rank: deque() for rank in Rank}
         self._turns = deque([Rank.USUAL, Rank.BACKLOG])
-        self._busy: dict[Step[Any], Rank] = {}
+        self._busy: dict[ThreadStep[Any], Rank] = {}
         self._threads = 0
         self._silent_since = 0.0
         """Since when there has been work and no answer."""
         self._owed: deque[Callable[[], object]] = deque()
 
-    def submit(self, step: Step[Any], rank: Rank, asked: float | None = None) -> None:
+    def submit(self, step: ThreadStep[Any], rank: Rank, asked: float | None = None) -> None:
         now = time.monotonic()
         with self._changed:
             if not (load := len(self._busy) + sum(map(len, self._queues.values()))):
@@ -74,7 +74,7 @@ class Workers:
             self._threads += 1
         _start(self._work, daemon=True)
 
-    def unanswered(self, step: Step[Any]) -> float:
+    def unanswered(self, step: ThreadStep[Any]) -> float:
         """The seconds that count against a step. A queue that moves is no failure, however long it is."""
         if step.after and not step.after.over.done():
             return self.unanswered(step.after)
@@ -111,7 +111,7 @@ class Workers:
             for step in steps:
                 step.over.set_result(None)
 
-    def _do(self, step: Step[Any]) -> list[Step[Any]]:
+    def _do(self, step: ThreadStep[Any]) -> list[ThreadStep[Any]]:
         """Steps that are queued may share its commit. None of them is over before that."""
         steps, end = [step], time.monotonic() + _GROUP_SECONDS
         if not (self._together and any(self._queues.values())):
@@ -128,7 +128,7 @@ class Workers:
                 each.error = each.error or copy(error)
         return steps
 
-    def _take(self) -> Step[Any] | None:
+    def _take(self) -> ThreadStep[Any] | None:
         with self._changed:
             while rank := self._next_rank():
                 step = self._queues[rank].popleft()

@@ -15,7 +15,7 @@ from ..core.layer import Layer, Next
 from ..core.options import check_count, check_number, check_type
 from ..core.values import Category, Failure, Outcome, StopReason
 from ..streams.machine import Phase
-from ..streams.reader import FrameDialect, Reader
+from ..streams.reader import FrameDialect, StreamReader
 
 _USAGE_SECONDS = 10.0  # how long a whole answer waits for the usage that should follow it
 _FINISHED = Phase.FINISHED
@@ -70,7 +70,9 @@ class StreamGuard(Layer):
             call.request.body or {}, require_reason=self.require_finish_reason, max_chars=self.max_text_chars
         )
         scrub = key.scrub if (key := reply.credential or call.credential) else bytes
-        reader = Reader(dialect, machine, max_events=self.max_events, hide_usage=call.request.hides_usage, scrub=scrub)
+        reader = StreamReader(
+            dialect, machine, max_events=self.max_events, hide_usage=call.request.hides_usage, scrub=scrub
+        )
         body = GuardedBody(call, reply, reader, first_by, idle, idle_at_first=self.first_token_timeout is None)
         holds_all = self.hold == "all"
         if (holds_all or call.repeatable) and (failure := await body.hold(to_the_end=holds_all)):
@@ -82,7 +84,7 @@ class GuardedBody(JudgedBody):
     """Gives one frame for each `read`."""
 
     def __init__(
-        self, call: Call, reply: Reply, reader: Reader, first_by: float, idle: float, *, idle_at_first: bool
+        self, call: Call, reply: Reply, reader: StreamReader, first_by: float, idle: float, *, idle_at_first: bool
     ) -> None:
         self.data: Any = None
         """The parsed data of the frame that was read last."""
@@ -95,7 +97,7 @@ class GuardedBody(JudgedBody):
         self._cutoff = self._attempt.cutoff if self._attempt else call.deadline
         self._idle, self._idle_at_first = idle, idle_at_first
         # Spent only while waiting for the server, so that a slow reader trips nothing.
-        self._patience = first_by - call.clock.now()
+        self._silence_left = first_by - call.clock.now()
         self._holding = self._holds_all = self._had_output = self._over = False
         if self._attempt:
             self._attempt.progress = reader.machine.outcome
@@ -130,7 +132,7 @@ class GuardedBody(JudgedBody):
                     if machine.settled or not self._had_output:
                         self._note_progress()
                     else:
-                        self._patience = self._idle
+                        self._silence_left = self._idle
                 if machine.phase is _FINISHED:
                     await self._drain()
                     await self._end(None)
@@ -158,8 +160,8 @@ class GuardedBody(JudgedBody):
     async def _receive(self, until: float) -> bool:
         """Wait for bytes, and say whether they completed a block."""
         reader, before = self._reader, self._now()
-        if before + self._patience < until:
-            until = before + self._patience
+        if before + self._silence_left < until:
+            until = before + self._silence_left
         if self._holding and not self._had_output:
             until = min(until, self._call.answer_by)
         try:
@@ -174,9 +176,9 @@ class GuardedBody(JudgedBody):
             self._over = True
             reader.end()
         if reader.ready and not self._holding:  # the chunk was text, and has been judged
-            self._patience = self._idle
+            self._silence_left = self._idle
             return bool(reader.blocks)
-        self._patience -= self._now() - before
+        self._silence_left -= self._now() - before
         return bool(reader.blocks)
 
     async def _drain(self) -> None:
@@ -199,9 +201,9 @@ class GuardedBody(JudgedBody):
             if self._attempt:
                 self._attempt.first_output = self._now()
         if machine.settled:
-            self._patience = min(self._idle, _USAGE_SECONDS)
+            self._silence_left = min(self._idle, _USAGE_SECONDS)
         elif self._had_output or self._idle_at_first:
-            self._patience = self._idle
+            self._silence_left = self._idle
 
     async def _end(self, failure: Failure | None) -> None:
         self._over, call = True, self._call

@@ -10,9 +10,9 @@ from inspect import isroutine, unwrap
 from types import MethodType, NoneType
 from typing import Any
 
-from ..http.origins import LIBRARIES, is_shipped
 from ..http.proxy import unproxied
-from .seam import HOOKED
+from ..http.shipped import LIBRARIES, is_shipped
+from .patching import HOOKED
 
 _CALLER_OF_WRAP = 5
 _PLAIN = str, int, float, NoneType

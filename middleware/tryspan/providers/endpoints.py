@@ -15,7 +15,7 @@ class Endpoint(NamedTuple):
     path: str
     """A regular expression. Groups named `model` and `stream` are for an API that has those in its path."""
     dialect: Dialect = UNREAD
-    harmless: bool | Callable[[Json], bool] = False
+    safe_to_repeat: bool | Callable[[Json], bool] = False
     """Whether a POST that is not inference may be sent twice, or a function that tells from its body."""
     method: str = "POST"
     query: str = ""

@@ -1,4 +1,4 @@
-"""From an error reply to a `Failure`, by the tables in `signs`."""
+"""From an error reply to a `Failure`, by the tables in `error_tables`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 from ..core.call import MAX_WAIT_SECONDS
 from ..core.json_values import as_dict, as_dicts, as_name, as_text, dig
 from ..core.values import KEY_FAULTS, TRANSIENT, Category as C, Failure, Json
-from .signs import CERTAIN, CONFLICT, LIKELY, ON_EVERY_ERROR, RULES, STATUSES, VAGUE, Rule
+from .error_tables import CERTAIN, CONFLICT, LIKELY, ON_EVERY_ERROR, RULES, STATUSES, VAGUE, Rule
 from .wording import before_echo, code_words, own_words, wait_in
 
 _MAX_MESSAGE_CHARS = 2000

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.errors import Skipped
-from ..http.proxy import CAPTURING, Captured, Guard
+from ..http.proxy import CAPTURING, Captured, Wiring
 from ..middlewares.fallbacks import Fallback
 from ..middlewares.fallbacks.fallback import require_no_lost_middleware
 from .neutral.api import Api
@@ -18,7 +18,7 @@ from .neutral.streams import reframed_reply
 from .seam import Seam, seam_of
 
 
-class _Target(NamedTuple):
+class _FallbackClient(NamedTuple):
     seam: Seam
     client: Any
     """None: the one that made the call."""
@@ -31,10 +31,10 @@ class _Target(NamedTuple):
 class SdkRouter(TranslatingRouter):
     def __init__(self, first: Any, options: Mapping[str, Any]) -> None:
         self._first, self._seam, self._options = first, seam_of(first), options
-        self._targets: dict[int, _Target] = {}
+        self._targets: dict[int, _FallbackClient] = {}
         self._may_translate = False
 
-    def add(self, fallback: Fallback, guard_for: Callable[[Any, bool], Guard]) -> None:
+    def add(self, fallback: Fallback, wiring_for: Callable[[Any, bool], Wiring]) -> None:
         """Raises, with the reason, for a fallback that could never work."""
         client = self._first if fallback.client is None else fallback.client
         seam = seam_of(client)
@@ -44,7 +44,7 @@ class SdkRouter(TranslatingRouter):
             raise TypeError(f"a fallback must be a client of {self._seam.package} too: its calls are not translated")
         if (not is_foreign or seam.translates_calls) and seam.kind_of(client) != self._seam.kind_of(self._first):
             raise TypeError(f"a fallback must be {self._seam.kind_of(self._first)}, like the wrapped client")
-        if fallback.client is not None and (own := seam.guard_of(client)):
+        if fallback.client is not None and (own := seam.wiring_of(client)):
             require_no_lost_middleware(own.options, self._options)
         provider, base_url, _ = seam.describe(client)
         deployment = next(iter(re.findall("/deployments/([^/]+)", base_url)), None)
@@ -52,11 +52,11 @@ class SdkRouter(TranslatingRouter):
             raise TypeError("this client's URL names a deployment, which model= cannot change; use a client for each")
         if is_foreign and not (fallback.model or deployment):
             raise TypeError(f"a fallback to {provider} needs model=, since it does not have the first one's models")
-        guard, api = guard_for(client, bool(fallback.pool)), _api_named(seam, fallback.api, is_foreign)
+        wiring, api = wiring_for(client, bool(fallback.pool)), _api_named(seam, fallback.api, is_foreign)
         self._may_translate |= api is not None
-        self._targets[id(fallback)] = _Target(
+        self._targets[id(fallback)] = _FallbackClient(
             seam,
-            None if fallback.client is None else seam.guarded(client, guard),
+            None if fallback.client is None else seam.wrapped(client, wiring),
             seam.route_of("GET", base_url, provider).target.provider,
             fallback.model or (deployment if is_foreign else None),
             api,

@@ -53,8 +53,8 @@ def route_of(method: str, url: str, default_provider: str) -> Route:
         if each.method == method and (match := re.search(each.path, parts.path)) and re.search(each.query, parts.query):
             found, dialect = match.groupdict(), each.dialect
             model = unquote(found["model"]) if found.get("model") else None
-            unread, harmless = UNREAD if dialect.operation else dialect, is_idempotent or each.harmless
-            return Route(method, parts.path, target, dialect, unread, harmless, model, bool(found.get("stream")))
+            unread, safe_to_repeat = UNREAD if dialect.operation else dialect, is_idempotent or each.safe_to_repeat
+            return Route(method, parts.path, target, dialect, unread, safe_to_repeat, model, bool(found.get("stream")))
     return Route(method, parts.path, target, UNREAD, UNREAD, is_idempotent)
 
 

@@ -15,9 +15,9 @@ from ..core.records import source_of
 from ..core.retry_hooks import RetryHooks
 from ..core.values import StopReason
 from ..http.exchange import EXCHANGE, Exchange
-from ..http.origins import runs_as_shipped
+from ..http.shipped import runs_as_shipped
 from ..http.transport import httpx_of
-from .seam import Hook
+from .patching import Hook
 
 
 class Overrides(RetryHooks):

@@ -21,13 +21,14 @@ from ..core.errors import Error, mix
 from ..core.operations import Operation
 from ..core.values import Category, Json
 from ..http.exchange import Exchange
-from ..http.proxy import Guard, HttpProxy, guard_of, unproxied
+from ..http.proxy import HttpProxy, Wiring, unproxied, wiring_of
 from ..http.transport import RETRY_COUNT, httpx_of
 from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost
 from .fast.stainless import CLIENT_HOOKS
-from .fast.streams import quicken_stream
-from .seam import Hook, Patch, Seam, hooked, members_for, patch, patches_of
+from .fast.streams import use_fast_stream
+from .patching import Hook, Patch, hooked, members_for, patch, patches_of
+from .seam import Seam
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 
@@ -47,10 +48,10 @@ class StainlessSeam(Seam):
         )
         self.require(client._client, "send", "build_request")
 
-    def guarded(self, client: Any, guard: Guard) -> Any:
+    def wrapped(self, client: Any, wiring: Wiring) -> Any:
         made, patched = self.copy(client), patches_on(client, client)
         warn_of_lost(patched and patched - patches_on(made, made))
-        return self.attach(hooked(made, self.members), guard)
+        return self.attach(hooked(made, self.members), wiring)
 
     def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
         httpx = httpx_of(import_module(self.package).DefaultHttpxClient)
@@ -60,7 +61,7 @@ class StainlessSeam(Seam):
         return duplicate(client)
 
     def hooks(self, kind: type) -> Mapping[str, Hook]:
-        """What a guarded client needs, be it by `wrap` or by `instrument`."""
+        """What a wrapped client needs, be it by `wrap` or by `instrument`."""
         return {"request": _request_async if hasattr(kind, "__aenter__") else _request, **sdk_loop.HOOKS}
 
     def members(self, kind: type) -> Mapping[str, Any]:
@@ -75,13 +76,13 @@ class StainlessSeam(Seam):
         """`client`, for making a request that is only a part of another call."""
         return client
 
-    def attach(self, client: Any, guard: Guard) -> Any:
+    def attach(self, client: Any, wiring: Wiring) -> Any:
         self.check(client)
-        client._client = HttpProxy(client._client, guard)
+        client._client = HttpProxy(client._client, wiring)
         return client
 
-    def guard_of(self, client: Any) -> Guard | None:
-        return guard_of(getattr(client, "_client", None))
+    def wiring_of(self, client: Any) -> Wiring | None:
+        return wiring_of(getattr(client, "_client", None))
 
     def kind_of(self, client: Any) -> str:
         return "async" if hasattr(client, "__aenter__") else "sync"
@@ -115,15 +116,15 @@ class StainlessSeam(Seam):
         def adopt(client: Any) -> bool:
             if self.kind_of(client) == "async":
                 _require_asyncio()
-            guard = guard_of(getattr(client, "_client", None))
+            wiring = wiring_of(getattr(client, "_client", None))
             # From here, `with_options(max_retries=0)` cannot be told from a client that was made that way.
             once = client.max_retries == 0
-            if guard is None or guard.chain is not chain or guard.once != once:
-                self.attach(client, Guard(self, chain, self.describe(client)[0], once=once, retired=retired))
+            if wiring is None or wiring.chain is not chain or wiring.once != once:
+                self.attach(client, Wiring(self, chain, self.describe(client)[0], once=once, retired=retired))
             return True
 
         def is_adopted(client: Any) -> bool:
-            return self.guard_of(client) is not None
+            return self.wiring_of(client) is not None
 
         # Also the base classes, which the cloud clients share. A request enters by the first `request` that it meets.
         owners = {
@@ -188,10 +189,10 @@ async def _request_async(original: Any, client: Any, args: tuple[Any, ...], kwar
 
 def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exchange | None, Any, dict[str, Any]]:
     """The arguments stay positional, which is how other tools' patches read them."""
-    guard, outer = guard_of(client._client), sdk_loop.exchange_of(client)
-    if guard is None or (outer and outer.options is options):  # the latter: under another tool's patch, and then ours
+    wiring, outer = wiring_of(client._client), sdk_loop.exchange_of(client)
+    if wiring is None or (outer and outer.options is options):  # the latter: under another tool's patch, and then ours
         return None, (cast_to, options), rest
-    if guard.pooled_as and guard.pooled_as[0] != getattr(client, "api_key", None):
+    if wiring.pooled_as and wiring.pooled_as[0] != getattr(client, "api_key", None):
         raise ValueError(
             "api_key was set on a client that has a pool of keys, and would go around the pool. To change the pool, "
             "use tryspan.with_options(client, keys=...); to leave it, use client.with_options(api_key=...)"
@@ -199,7 +200,7 @@ def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exch
     exchange = exchange_for(client, cast_to, options, rest)
     options, parse = options.__copy__(), options.post_parser
     exchange.options = options
-    seam: Any = guard.seam
+    seam: Any = wiring.seam
     seam.prepare(client, exchange, options)
     if options.method.lower() == "post":  # a partial would be deep-copied
         vars(options)["post_parser"] = lambda result: _parsed(client, exchange, parse, result)
@@ -229,30 +230,30 @@ def _parsed(client: Any, exchange: Exchange, parse: Any, result: Any) -> Any:
     if callable(parse):
         result = parse(result)
     elif source := exchange.stream_read and not exchange.sdk_reads_stream and exchange.stream_read():
-        quicken_stream(result, client, source)
+        use_fast_stream(result, client, source)
     return exchange.remember(result)
 
 
 def _copy(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    guard = guard_of(client._client)
+    wiring = wiring_of(client._client)
     kwargs = {**kwargs, "http_client": unproxied(kwargs.get("http_client") or client._client)}
     copied = original(*args, **kwargs)
-    if guard is None:
+    if wiring is None:
         return copied
     if isinstance(retries := kwargs.get("max_retries"), int):
-        guard = guard.replace(once=retries == 0)
+        wiring = wiring.replace(once=retries == 0)
     if any(kwargs.get(name) for name in ("api_key", "auth_token", "base_url")):
-        guard = guard.replace(pooled_as=None)
-    seam: Any = guard.seam
-    return seam.attach(hooked(copied, seam.members), guard)
+        wiring = wiring.replace(pooled_as=None)
+    seam: Any = wiring.seam
+    return seam.attach(hooked(copied, seam.members), wiring)
 
 
 def _reduce(client: Any, _protocol: int) -> Any:
     """Or `copy.copy` would give a client whose methods are bound to this one."""
-    guard: Any = guard_of(client._client)
-    return lambda: guard.seam.guarded(client, guard), ()
+    wiring: Any = wiring_of(client._client)
+    return lambda: wiring.seam.wrapped(client, wiring), ()
 
 
 def _bind(client: Any, operation: Operation) -> Any:
-    guard: Any = guard_of(client._client)
-    return guard.seam.guarded(client, guard.replace(operation=operation))
+    wiring: Any = wiring_of(client._client)
+    return wiring.seam.wrapped(client, wiring.replace(operation=operation))

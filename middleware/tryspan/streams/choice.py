@@ -11,7 +11,7 @@ from .events import ToolPiece
 
 
 @dataclass
-class Tool:
+class PartialToolCall:
     id: str
     name: str
     is_json: bool
@@ -39,10 +39,10 @@ class Choice:
 
     def __init__(self) -> None:
         self.text, self.reasoning, self.refusal = StringIO(), StringIO(), StringIO()
-        self.tools: list[Tool] = []
+        self.tools: list[PartialToolCall] = []
         """Those that the caller must run."""
-        self._slots: dict[object, Tool] = {}
-        self._by_id: dict[str, Tool] = {}
+        self._slots: dict[object, PartialToolCall] = {}
+        self._by_id: dict[str, PartialToolCall] = {}
 
     def add_tool(self, piece: ToolPiece) -> int:
         """Returns how many characters of earlier arguments the piece replaced."""
@@ -57,26 +57,26 @@ class Choice:
             tool.closed = arguments.rstrip().endswith("}")
         return replaced
 
-    def _tool_of(self, piece: ToolPiece, tool: Tool | None) -> Tool:
+    def _tool_of(self, piece: ToolPiece, tool: PartialToolCall | None) -> PartialToolCall:
         """Some servers give every call the same index, and some change the ID of a call half way."""
         if piece.id and not (tool and tool.id == piece.id) and (piece.whole or not piece.name):
             tool = self._by_id.get(piece.id, tool)
         if tool and _goes_on_with_the_name(tool, piece):
             tool.name = piece.name if piece.name.startswith(tool.name) else tool.name + piece.name
         elif tool is None or _starts_another(tool, piece):
-            tool = Tool(piece.id, piece.name, piece.is_json, piece.is_function)
+            tool = PartialToolCall(piece.id, piece.name, piece.is_json, piece.is_function)
             if piece.for_caller:
                 self.tools.append(tool)
         tool.id, tool.name, tool.extra = tool.id or piece.id, tool.name or piece.name, piece.extra or tool.extra
         return tool
 
 
-def _goes_on_with_the_name(tool: Tool, piece: ToolPiece) -> bool:
+def _goes_on_with_the_name(tool: PartialToolCall, piece: ToolPiece) -> bool:
     same_call = piece.id == tool.id if piece.id else bool(tool.id) or piece.slot is not None
     return same_call and piece.name not in ("", tool.name) and not piece.whole and not tool.is_whole()
 
 
-def _starts_another(tool: Tool, piece: ToolPiece) -> bool:
+def _starts_another(tool: PartialToolCall, piece: ToolPiece) -> bool:
     if piece.id and tool.id:
         return piece.id != tool.id and (bool(piece.name) or tool.is_whole())
     if piece.name and tool.name:

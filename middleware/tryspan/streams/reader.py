@@ -38,7 +38,7 @@ class FrameDialect(Protocol):
     def machine(self, body: Json, *, require_reason: bool, max_chars: float) -> Machine: ...
 
 
-class Reader:
+class StreamReader:
     """Frames are judged only as the caller asks for them, so that the record says what the caller has seen."""
 
     def __init__(

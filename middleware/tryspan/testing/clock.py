@@ -13,7 +13,7 @@ from math import inf
 from typing import Any
 
 from ..core.clock import Clock
-from .threads import GLANCE_SECONDS, OtherThreads
+from .threads import POLL_SECONDS, OtherThreads
 
 _SETTLING_TURNS = 12  # turns of the event loop in which other tasks can reach their own next wait
 
@@ -29,7 +29,7 @@ class FakeClock(Clock):
         """For each thread that waits: until when, and what would end the wait early."""
         self._others, self._last_to_block = OtherThreads(), 0
         self._order = count()
-        self._stirred = False
+        self._task_was_woken = False
         """One task has woken another, which may in turn wake a third. Time stands still for that."""
         self._sleepers: weakref.WeakKeyDictionary[
             asyncio.AbstractEventLoop, list[tuple[float, int, asyncio.Future[None]]]
@@ -67,7 +67,7 @@ class FakeClock(Clock):
                         self.elapsed = due
                         self._lock.notify_all()
                     else:
-                        self._lock.wait(GLANCE_SECONDS)
+                        self._lock.wait(POLL_SECONDS)
             finally:
                 del self._blocked[ident]
 
@@ -87,22 +87,22 @@ class FakeClock(Clock):
         try:
             await super().pause_until_done(task, at_most)
         finally:
-            self._stirred = True
+            self._task_was_woken = True
 
     def _wake_next(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
         sleepers = self._sleepers[loop]
         if not sleepers:
             del self._sleepers[loop]
             return
-        if self._stirred:
-            self._stirred, turns = False, _SETTLING_TURNS
+        if self._task_was_woken:
+            self._task_was_woken, turns = False, _SETTLING_TURNS
         while sleepers and sleepers[0][2].done():
             heapq.heappop(sleepers)
         if sleepers and not turns:
             with self._lock:
                 is_alone = self._others.are_idle(self._blocked)
             if not is_alone:  # a task may be waiting for one of those threads
-                loop.call_later(GLANCE_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
+                loop.call_later(POLL_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
                 return
             due, _, woken = heapq.heappop(sleepers)
             with self._lock:

@@ -12,13 +12,13 @@ from weakref import WeakSet
 from ..core.clock import drive
 from ..core.takeover import take_over
 from ..http.deadlines import Timeouts
-from ..http.proxy import guard_of, unproxied
+from ..http.proxy import unproxied, wiring_of
 from ..http.responses import ByteStream, stream_class
 from ..http.transport import credential_of, httpx_of
 from ..providers.seam import seam_named, seam_of
 from .playback import Playback
 from .script import Script
-from .strays import watch_senders
+from .unwrapped import watch_senders
 
 if TYPE_CHECKING:
     from anthropic import Anthropic, AsyncAnthropic
@@ -63,7 +63,7 @@ class FakeLLM(Script):
     def allow(self, client: C) -> C:
         """Let a client that is not wrapped, and its copies, send real requests."""
         http, name = seam_of(client).sender_of(client)
-        if guard_of(http):
+        if wiring_of(http):
             raise TypeError(f"{name} is wrapped, and so always scripted; allow the client that it was made from")
         self._allowed.append(unproxied(http))
         return client
@@ -92,7 +92,7 @@ class FakeLLM(Script):
 
     def _check_sender(self, http: Any, name: str) -> None:
         if not (
-            guard_of(http) or unproxied(http) in _SCRIPTED or any(unproxied(http) is each for each in self._allowed)
+            wiring_of(http) or unproxied(http) in _SCRIPTED or any(unproxied(http) is each for each in self._allowed)
         ):
             advice = "wrap it with tryspan.wrap, or let it through with fake_llm.allow(client)"
             raise self.fail_test(

@@ -9,7 +9,7 @@ import time
 from collections.abc import Container
 from types import FrameType
 
-GLANCE_SECONDS = 0.001
+POLL_SECONDS = 0.001
 _WAITS = {  # by module and function
     *(("threading", name) for name in ("wait", "join", "_wait_for_tstate_lock")),
     ("concurrent.futures.thread", "_worker"),
@@ -30,7 +30,7 @@ class OtherThreads:
         self._busy_since: dict[int, float] = {}
 
     def are_idle(self, on_the_clock: Container[int]) -> bool:
-        """Ask again after `GLANCE_SECONDS` if not. Threads that are `on_the_clock` are known to wait."""
+        """Ask again after `POLL_SECONDS` if not. Threads that are `on_the_clock` are known to wait."""
         now, frames, seen, busy = time.monotonic(), _frames(), {}, {}
         for thread in threading.enumerate():
             ident = thread.ident or 0

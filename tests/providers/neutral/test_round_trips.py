@@ -18,7 +18,7 @@ from tryspan.providers.neutral.conversation import Conversation
 from tryspan.providers.openai.chat import Chat
 from tryspan.providers.openai.responses import Responses
 from tryspan.streams.events import Kind
-from tryspan.streams.reader import Reader
+from tryspan.streams.reader import StreamReader
 from tryspan.streams.sse import Framing
 
 DIALECTS = [Chat(), Responses(), Messages(), GenerateContent()]
@@ -131,7 +131,7 @@ def streamed(dialect, outcome, chance):
         events += [*writer.open(kind, id, name), *writer.add(text[:cut]), *writer.add(text[cut:])]
     events += writer.finish(outcome.state, outcome.usage)
     machine = dialect.machine({}, require_reason=True, max_chars=10**6)
-    reader = Reader(dialect, machine, max_events=1000, hide_usage=False, scrub=bytes)
+    reader = StreamReader(dialect, machine, max_events=1000, hide_usage=False, scrub=bytes)
     reader.feed(b"".join(map(Framing.encode, events)))
     while reader.blocks:
         reader.step()

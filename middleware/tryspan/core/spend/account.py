@@ -11,7 +11,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..store import Store, Table
+from ..store import ExpiringTable, Store
 
 LEASE_SECONDS = 10.0
 """How long a reservation outlives its process."""
@@ -85,7 +85,7 @@ class Account:
                 self._by_owner[reservation.owner] = left
             self.surplus = Amount(*map(max, self.surplus, self.surplus.plus(charged).plus(reservation.amount, -1)))
 
-    def note(self, balance: Balance) -> None:
+    def note_period(self, balance: Balance) -> None:
         """Take in the period that the table has."""
         with self._lock:
             if self._ends <= balance.now:
@@ -99,14 +99,14 @@ class Account:
 
     # Policies
 
-    def update(self, table: Table) -> Balance:
+    def update(self, table: ExpiringTable) -> Balance:
         reserved, (name, own) = self._reserved, self._tally
         spent, seconds = spent_in(table), table.seconds_left("spent")
         if not seconds and (reserved != NOTHING or self._ends > table.now):  # a period begins with its first request
             table.put("spent", list(spent), seconds := self._period)
         counted = _amount(table.get(f"counted {name}"))
-        if self._ends > table.now and (news := own.plus(counted, -1)) != NOTHING:
-            spent = spent.plus(news)
+        if self._ends > table.now and (unwritten := own.plus(counted, -1)) != NOTHING:
+            spent = spent.plus(unwritten)
             table.put("spent", list(spent), seconds)
             table.put(f"counted {name}", list(own), seconds)
         leases = {holder: each for holder, each in table.get("reserved", {}).items() if each[0] > table.now}
@@ -117,14 +117,14 @@ class Account:
         table.put("reserved", leases, LEASE_SECONDS)
         return Balance(spent, elsewhere, seconds, table.now)
 
-    def spent(self, table: Table) -> Amount:
+    def spent(self, table: ExpiringTable) -> Amount:
         """With what this process has not yet told the table. It changes nothing."""
         name, own = self._tally
-        untold = own.plus(_amount(table.get(f"counted {name}")), -1) if self._ends > table.now else NOTHING
-        return spent_in(table).plus(untold)
+        unwritten = own.plus(_amount(table.get(f"counted {name}")), -1) if self._ends > table.now else NOTHING
+        return spent_in(table).plus(unwritten)
 
 
-def spent_in(table: Table) -> Amount:
+def spent_in(table: ExpiringTable) -> Amount:
     return _amount(table.get("spent"))
 
 

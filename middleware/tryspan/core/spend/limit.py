@@ -59,8 +59,8 @@ class SpendLimit:
 
     def is_reached_by(self, amount: Amount) -> bool:
         """Sums of prices are not exact, so one that is a hair below the cap has reached it."""
-        is_dear = self.cost is not None and amount.dollars >= self.cost * (1 - 1e-9)
-        return is_dear or (self.tokens is not None and amount.tokens >= self.tokens)
+        is_over_cost = self.cost is not None and amount.dollars >= self.cost * (1 - 1e-9)
+        return is_over_cost or (self.tokens is not None and amount.tokens >= self.tokens)
 
     def account(self, state: str | None, clock: Clock) -> Account:
         """Where this limit is kept. Once a client with `state` has used it, that is the server."""
@@ -86,6 +86,6 @@ def limits_in(given: SpendLimit | Iterable[SpendLimit] | None) -> tuple[SpendLim
 @cache
 def _shared_account(state: str, name: str, period: float | None) -> Account:
     """One for each process, however often the limit is made again. A day's limit and a month's may have one name."""
-    from ..shared_store import shared_store
+    from ..shared.store import shared_store
 
     return Account(shared_store(state, PREFIX), f"{name}:{period or 0:.15g}", period)

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 _LONGEST_WAIT = 600.0
 
 
-class Hold:
+class RequestReservations:
     """One request's reservations."""
 
     def __init__(self, call: Call, state: str | None) -> None:
@@ -67,7 +67,7 @@ class Hold:
             ahead, own = account.reserve(reservation)
             self._held.append((account, reservation))
             balance = await account.store.ask(call, account.scope, account.update)
-            account.note(balance)
+            account.note_period(balance)
             taken = balance.spent.plus(balance.reserved_elsewhere).plus(ahead)
             if not any(limit.is_reached_by(taken) for limit in limits):
                 _RENEWER.watch(account, call)

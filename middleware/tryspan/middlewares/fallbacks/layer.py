@@ -13,7 +13,7 @@ from ...core.options import check_type
 from ...core.values import KEY_FAULTS, TRANSIENT, Category, Failure, StopReason
 from .fallback import Fallback
 from .router import Router
-from .turns import Turns, has_half_time, may_go_on
+from .turns import Turns, may_go_on, shares_time
 
 _Ahead = dict[int, Fallback]
 """By their number, from 1."""
@@ -65,7 +65,7 @@ class Fallbacks(Layer):
     def _open_to(self, call: Call, ahead: _Ahead, skipped: dict[int, str]) -> _Ahead:
         """Those that can take the call. The reasons of the others go into `skipped`."""
         has_effects = bool(ahead) and not call.repeatable
-        thoroughly = has_half_time(call)  # a target must not give up half its time for one that will be skipped
+        thoroughly = shares_time(call)  # a target must not give up half its time for one that will be skipped
         for index, fallback in ahead.items():
             try:
                 if has_effects:

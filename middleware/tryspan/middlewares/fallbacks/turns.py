@@ -21,7 +21,7 @@ def may_go_on(call: Call, reply: Reply) -> bool:
     return reply.advice.stop is not StopReason.UNSAFE_TO_REPEAT and call.time_left() > 0
 
 
-def has_half_time(call: Call) -> bool:
+def shares_time(call: Call) -> bool:
     return call.deadline < inf and not call.silence_is_bounded
 
 
@@ -33,26 +33,26 @@ class Turns:
     def __init__(self, next: Next) -> None:
         self._below = next
         self._made_way: list[Call] = []
-        self._cut_short: list[_HalfTime] = []
+        self._cut_short: list[_TimeShare] = []
         self._is_limited = False
         """One of them made way for something other than an outage."""
-        self._is_awaited = False
+        self._must_leave_time = False
         """A target made way before its share of the time was up, so the last must leave some for it."""
 
     async def give(self, call: Call, *, is_last: bool) -> Reply:
-        if is_last and not self._is_awaited:
+        if is_last and not self._must_leave_time:
             return await self._next(call)
-        if not has_half_time(call):
+        if not shares_time(call):
             reply, was_cut_short = await self._next(call.replace(has_fallback=True)), False
         else:
-            half_time = _HalfTime.of(call)
-            reply, was_cut_short = await half_time.run(call.replace(has_fallback=True), self._next)
+            share = _TimeShare.of(call)
+            reply, was_cut_short = await share.run(call.replace(has_fallback=True), self._next)
             if was_cut_short:
-                self._cut_short.append(half_time)
+                self._cut_short.append(share)
         if reply.advice.for_now:
             self._made_way.append(call)
             self._is_limited |= reply.advice.stop not in (StopReason.BREAKER_OPEN, StopReason.BUDGET_EXHAUSTED)
-            self._is_awaited |= not was_cut_short
+            self._must_leave_time |= not was_cut_short
         return reply
 
     async def finish(self, call: Call, reply: Reply) -> Reply:
@@ -67,8 +67,8 @@ class Turns:
         for each in self._made_way:
             reply = await self._next(each) if may_go_on(call, reply) else reply
         if reply.failure:
-            for half_time in self._cut_short:
-                half_time.take_for_slow()
+            for share in self._cut_short:
+                share.mark_slow()
         return reply
 
     async def _next(self, call: Call) -> Reply:
@@ -80,7 +80,7 @@ class Turns:
         return reply
 
 
-class _HalfTime:
+class _TimeShare:
     """Gives a target half of the time that is left, so that one which hangs leaves time for the next.
 
     If that only loses the call, the target is taken for slow and not hung, and has all the time for a while.
@@ -90,11 +90,11 @@ class _HalfTime:
         self._clock, self._slow_until = clock, -inf
 
     @staticmethod
-    def of(call: Call) -> _HalfTime:
-        name = (_HalfTime, call.target.origin, call.endpoint, call.stream)
-        return call.store.local(name, partial(_HalfTime, call.clock))
+    def of(call: Call) -> _TimeShare:
+        name = (_TimeShare, call.target.origin, call.endpoint, call.stream)
+        return call.store.local(name, partial(_TimeShare, call.clock))
 
-    def take_for_slow(self) -> None:
+    def mark_slow(self) -> None:
         self._slow_until = self._clock.now() + _SLOW_SECONDS
 
     async def run(self, call: Call, next: Next) -> tuple[Reply, bool]:
@@ -106,7 +106,7 @@ class _HalfTime:
             return reply, False
         if reply.failure is None:
             if is_slow:
-                self.take_for_slow()
+                self.mark_slow()
         elif is_slow and reply.failure.category is Category.TIMEOUT:
             self._slow_until = -inf  # it had all the time, so it is hung after all
         return reply, reply.failure is not None and not is_slow

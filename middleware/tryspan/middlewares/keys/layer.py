@@ -84,10 +84,10 @@ async def _with_pool(call: Call, next: Next, keys: tuple[Credential, ...], is_pa
     if attempt is None or (used := attempt.call.credential) is None or not pool.note(used, failure):
         return reply
     if failure is None:
-        call.tell(partial(pool.credit, used, call.clock.now() - attempt.started))
+        call.tell(partial(pool.note_success, used, call.clock.now() - attempt.started))
         owners.note_owner(call, reply, attempt, names)
     elif is_about_the_key(failure):
-        advice = await call.ask(partial(pool.blame, used, failure))
+        advice = await call.ask(partial(pool.bench, used, failure))
         if advice and reply.advice.stop in (None, StopReason.KEYS_EXHAUSTED):
             tried.free_moves += not advice.spends_attempt
             return reply.advised(advice.replace(stop=attempt.call.reason_not_to_resend(failure)))

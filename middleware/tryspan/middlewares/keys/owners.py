@@ -9,7 +9,7 @@ from ...core.call import Call, Reply
 from ...core.journal import Attempt
 from ...core.json_values import as_dict, as_text, loads
 from ...core.request import without_ids
-from ...core.store import Table
+from ...core.store import ExpiringTable
 
 _OWNER_SECONDS = 24 * 3600.0
 _MOST_NAMES = 4  # each is a look-up, and all that one request names must be in one account
@@ -54,10 +54,12 @@ def _short(name: str) -> str:
     return name.rpartition("/")[2][:256]
 
 
-def _read(table: Table) -> str:
+def _read(table: ExpiringTable) -> str:
     return as_text(table.get("key"))
 
 
 def _write(call: Call, attempt: Attempt, name: str) -> None:
     if name and (key := attempt.call.credential):
-        call.store.tell(call, f"response {name}", partial(Table.put, name="key", value=key.id, seconds=_OWNER_SECONDS))
+        call.store.tell(
+            call, f"response {name}", partial(ExpiringTable.put, name="key", value=key.id, seconds=_OWNER_SECONDS)
+        )

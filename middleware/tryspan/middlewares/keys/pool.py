@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from ...core.call import Call
 from ...core.credentials import Credential
-from ...core.store import TICK, Table
+from ...core.store import TICK, ExpiringTable
 from ...core.values import KEY_FAULTS, Advice, Category, Failure
 
 FAULT_SECONDS = 300.0
 MAX_LIMIT_SECONDS = 60.0
-_UNSAID_LIMIT_SECONDS = 1.0
+_DEFAULT_LIMIT_SECONDS = 1.0
 _PREFERENCE_SECONDS = 3600.0
 
 
@@ -22,7 +22,7 @@ def is_about_the_key(failure: Failure) -> bool:
     )
 
 
-def bench_of(key: Credential, models: list[str | None], table: Table) -> tuple[str | None, float]:
+def bench_of(key: Credential, models: list[str | None], table: ExpiringTable) -> tuple[str | None, float]:
     """For a report: the category that has benched the key for any of these models, and the seconds left."""
     entry = max((each for model in models or [None] for each in _entries(key, model)), key=table.seconds_left)
     return table.get(entry), table.seconds_left(entry)
@@ -62,7 +62,7 @@ class KeyPool:
         self._positions: dict[str, int] = {}
         self._all_were_benched = False
 
-    def choose(self, table: Table) -> Credential | None:
+    def choose(self, table: ExpiringTable) -> Credential | None:
         tried, preferred = self._tried, table.get(self._preference)
         if tried.last is not None:
             self._start = tried.last + tried.moves_on  # a server error keeps the key
@@ -70,7 +70,7 @@ class KeyPool:
             self._start = preferred if type(preferred) is int else self._ahead
         return next(self.usable(table), None)
 
-    def usable(self, table: Table) -> Iterator[Credential]:
+    def usable(self, table: ExpiringTable) -> Iterator[Credential]:
         """The keys that are free; or else those that a rate limit will free; or else one that is benched."""
         limited, is_any_free = [], False
         for key in self._good(table, self._start):
@@ -97,7 +97,7 @@ class KeyPool:
             tried.refused[key.id] = failure.category
         return True
 
-    def credit(self, key: Credential, seconds: float, table: Table) -> None:
+    def note_success(self, key: Credential, seconds: float, table: ExpiringTable) -> None:
         """After an answer that took `seconds`."""
         fault_left = self._fault_left(table, key)
         if fault_left and (not self._all_were_benched or FAULT_SECONDS - fault_left < seconds - TICK):
@@ -109,14 +109,14 @@ class KeyPool:
         if not self._is_pinned:
             table.put(self._preference, self._positions[key.id], _PREFERENCE_SECONDS)
 
-    def blame(self, key: Credential, failure: Failure, table: Table) -> Advice | None:
+    def bench(self, key: Credential, failure: Failure, table: ExpiringTable) -> Advice | None:
         """Bench `key`, and say when the call can go on. None if no key is left for it."""
         tried = self._tried
         if failure.category in KEY_FAULTS:
             table.put(self._fault_entries(key)[failure.model_only], str(failure.category), FAULT_SECONDS)
         else:
             seconds = min(
-                _UNSAID_LIMIT_SECONDS if failure.retry_after is None else failure.retry_after, MAX_LIMIT_SECONDS
+                _DEFAULT_LIMIT_SECONDS if failure.retry_after is None else failure.retry_after, MAX_LIMIT_SECONDS
             )
             entry = self._limit_entry(key)
             table.put(entry, str(failure.category), max(seconds, table.seconds_left(entry)))
@@ -140,10 +140,10 @@ class KeyPool:
             self._positions[keys[position].id] = position
             yield keys[position]
 
-    def _good(self, table: Table, start: int) -> Iterator[Credential]:
+    def _good(self, table: ExpiringTable, start: int) -> Iterator[Credential]:
         """The keys with no fault. A request that names what an account holds has one only, whatever its rate limit."""
         tried = self._tried
-        table.foresee(name for key in self._keys for name in (*self._fault_entries(key), self._limit_entry(key)))
+        table.prefetch(name for key in self._keys for name in (*self._fault_entries(key), self._limit_entry(key)))
 
         def is_good(key: Credential) -> bool:
             return key.id not in tried.refused and not self._fault_left(table, key)
@@ -160,7 +160,7 @@ class KeyPool:
         tried.first_good = self._positions[first.id]
         return iter([first])
 
-    def _lift(self, table: Table, fault: str, keys: tuple[Credential, ...]) -> None:
+    def _lift(self, table: ExpiringTable, fault: str, keys: tuple[Credential, ...]) -> None:
         for key in keys:
             for entry in self._fault_entries(key):
                 if table.get(entry) == fault:
@@ -169,7 +169,7 @@ class KeyPool:
     def _fault_entries(self, key: Credential) -> tuple[str, str]:
         return _entries(key, self._model)[:2]
 
-    def _fault_left(self, table: Table, key: Credential) -> float:
+    def _fault_left(self, table: ExpiringTable, key: Credential) -> float:
         return max(map(table.seconds_left, self._fault_entries(key)))
 
     def _limit_entry(self, key: Credential) -> str:
@@ -179,6 +179,6 @@ class KeyPool:
         free_at = self._tried.free_at.get(key.id)
         return 0.0 if free_at is None else free_at - self._call.clock.now()
 
-    def _limit_left(self, table: Table, key: Credential) -> float:
+    def _limit_left(self, table: ExpiringTable, key: Credential) -> float:
         """The bench is cut to a minute, but a call that was told to wait longer keeps to that."""
         return max(table.seconds_left(self._limit_entry(key)), self._told_to_wait(key))

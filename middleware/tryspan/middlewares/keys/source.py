@@ -20,7 +20,7 @@ KeyFunction = Callable[[], Iterable[str] | Awaitable[Iterable[str]]]
 REFRESH_SECONDS = 300.0
 _AGAIN_SECONDS = 5.0  # between two loads that failures ask for
 _HUNG_SECONDS = 30.0
-_COURTESY_SECONDS = 0.25  # which the call that starts a routine load waits for it
+_REFRESH_WAIT_SECONDS = 0.25  # which the call that starts a routine load waits for it
 
 
 class KeySource:
@@ -40,7 +40,7 @@ class KeySource:
         if not self.keys:
             return await self.after_failure(call, ())
         if not 0 <= call.clock.now() - self._asked_at < REFRESH_SECONDS:
-            await _wait(call, self._start(call), _COURTESY_SECONDS)
+            await _wait(call, self._start(call), _REFRESH_WAIT_SECONDS)
         return self.keys
 
     async def after_failure(self, call: Call, failed: tuple[Credential, ...]) -> tuple[Credential, ...]:

@@ -12,7 +12,7 @@ from ...core.layer import Layer, Next
 from ...core.limits import Limits
 from ...core.values import Advice, Category, Failure, StopReason
 from .concurrency import ConcurrencyLimit, free_own_places
-from .turn import Turn
+from .reservation import RateReservation
 
 _QUEUE_TOO_LONG = "the queue for the rate limit is longer than the call can wait"
 
@@ -39,23 +39,27 @@ class Pace(Limits, Layer):
 
 
 async def _in_turn(call: Call, next: Next, limits: Limits) -> Reply:
-    turn = Turn(call, limits)
-    if not await turn.wait():
+    reservation = RateReservation(call, limits)
+    if not await reservation.wait():
         return _not_in_time(call, _QUEUE_TOO_LONG)
     if limits.max_concurrent or limits.requests_per_minute or limits.tokens_per_minute:
         call = call.replace(last_checks=(*call.last_checks, partial(_pace_extra_requests, count(), limits)))
-    reply = await next(call if turn.key is call.credential else call.replace(credential=turn.key))
-    turn.learn_from(reply)
+    reply = await next(call if reservation.key is call.credential else call.replace(credential=reservation.key))
+    reservation.learn_from(reply)
     return reply
 
 
 async def _pace_extra_requests(requests: Iterator[int], limits: Limits, call: Call) -> Reply | None:
-    """An attempt middleware may send more than the one request that had a turn."""
+    """An attempt middleware may send more than the one request that had a reservation."""
     if not next(requests):
         return None
     if limits.max_concurrent:
         await free_own_places(call)
-    return None if await Turn(call.replace(usable_keys=None), limits).wait() else _not_in_time(call, _QUEUE_TOO_LONG)
+    return (
+        None
+        if await RateReservation(call.replace(usable_keys=None), limits).wait()
+        else _not_in_time(call, _QUEUE_TOO_LONG)
+    )
 
 
 def _not_in_time(call: Call, message: str) -> Reply:

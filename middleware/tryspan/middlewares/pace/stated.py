@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...core.call import Call
 from ...core.estimates import estimate_tokens, output_limit
 from ...core.limits import Limits
-from ...core.store import TICK, Table
+from ...core.store import TICK, ExpiringTable
 
 _MEMORY_SECONDS = 600.0
 _UNSEEN_OUTPUT_TOKENS = 1000
@@ -39,7 +39,7 @@ class StatedRates:
         self._most_output = output_limit(call) if self._token_rate else None
         self._charged = self._reserved = self._charged_at = 0.0
 
-    def wait(self, table: Table, key_id: str, requests_ahead: float = 0) -> float:
+    def wait(self, table: ExpiringTable, key_id: str, requests_ahead: float = 0) -> float:
         used, wait = self._used(table, key_id), 0.0
         for rate, owed, cost, ahead in (
             (self._request_rate, used.requests, 1, requests_ahead),
@@ -56,14 +56,14 @@ class StatedRates:
                 wait, excess = max(wait, at + 60 - table.now), excess - tokens
         return wait
 
-    def charge(self, table: Table, key_id: str) -> None:
+    def charge(self, table: ExpiringTable, key_id: str) -> None:
         used = self._used(table, key_id)
         self._charged, self._reserved, self._charged_at = self._cost(used), self._most(used), table.now
         self._count(table, key_id, self._reserved)
         requests = used.requests + bool(self._request_rate)
         self._save(table, key_id, used._replace(requests=requests, tokens=used.tokens + self._charged))
 
-    def settle(self, key_id: str, tokens: int, table: Table) -> None:
+    def settle(self, key_id: str, tokens: int, table: ExpiringTable) -> None:
         """Replace the estimate by what the request really took."""
         if not self._token_rate:
             return
@@ -82,12 +82,12 @@ class StatedRates:
     def _minute_entries(self, key_id: str) -> list[str]:
         return [f"minute {key_id} {self._model} {part}" for part in range(_PARTS)] if self._token_rate else []
 
-    def _seconds(self, table: Table, entries: list[str]) -> list[tuple[float, float]]:
+    def _seconds(self, table: ExpiringTable, entries: list[str]) -> list[tuple[float, float]]:
         """For each second of the last minute: when its last request went, and the tokens of them all."""
         seconds = (second for entry in entries for second in table.get(entry, ()))
         return sorted((at, tokens) for at, tokens in seconds if at + 60 > table.now + TICK)
 
-    def _count(self, table: Table, key_id: str, tokens: float) -> None:
+    def _count(self, table: ExpiringTable, key_id: str, tokens: float) -> None:
         if self._token_rate:
             entry = self._minute_entries(key_id)[int(self._charged_at) // _PART_SECONDS % _PARTS]
             seconds = {int(at): (at, count) for at, count in self._seconds(table, [entry])}
@@ -105,12 +105,12 @@ class StatedRates:
         """The minute's count sets aside all the output that the request allows, until its usage is known."""
         return max(self._cost(used), min(self._prompt + (self._most_output or 0), self._token_rate * 60))
 
-    def _used(self, table: Table, key_id: str) -> Allowance:
+    def _used(self, table: ExpiringTable, key_id: str) -> Allowance:
         used = table.state(self._allowance_entry(key_id), Allowance(table.now))
         seconds = max(table.now - used.at, 0.0)
         requests, tokens = used.requests - seconds * self._request_rate, used.tokens - seconds * self._token_rate
         return Allowance(table.now, max(requests, 0.0), max(tokens, 0.0), used.surplus)
 
-    def _save(self, table: Table, key_id: str, used: Allowance) -> None:
+    def _save(self, table: ExpiringTable, key_id: str, used: Allowance) -> None:
         owed = max(used.requests / (self._request_rate or 1), used.tokens / (self._token_rate or 1))
         table.put(self._allowance_entry(key_id), used, owed + _MEMORY_SECONDS)

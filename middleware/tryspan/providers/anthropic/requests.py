@@ -21,7 +21,7 @@ from ...core.prompt import (
 from ...core.values import Json
 from ..neutral.api import Api, model_in_body
 from ..neutral.conversation import ENDS_WITH_THE_MODEL, Conversation, Turn, arguments_of, require_common_image
-from ..neutral.reading import PDF, Fields, Reader
+from ..neutral.reading import PDF, Fields, RequestReader
 from ..neutral.schemas import nodes_of, object_schema, require_closed, require_no_recursion, require_none_of
 
 MAX_TOKENS = 16_384
@@ -56,7 +56,7 @@ _NOT_ENFORCED = frozenset(
 )
 
 
-class MessagesReader(Reader):
+class MessagesReader(RequestReader):
     def read(self, body: Json) -> None:
         self.check(body, _BODY)
         prompt = self.prompt

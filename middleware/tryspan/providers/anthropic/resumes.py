@@ -31,7 +31,7 @@ class _UntilClosed(Overrides):
             call.journal.cancel()
 
 
-def heed_a_close(exchange: Exchange) -> None:
+def stop_retries_on_close(exchange: Exchange) -> None:
     if hasattr(turn := _TURN.get(), "closed"):
         exchange.hooks = _UntilClosed(turn)
 

@@ -10,12 +10,12 @@ from opentelemetry import trace
 
 from ...core.errors import RECORD_ATTRIBUTE, Error, causes_of
 from ...http.exchange import Exchange
-from ..helpers import guard_helpers
+from ..patching import Hook
 from ..sdk_loop import exchange_of, has_attempts_left
-from ..seam import Hook
 from ..stainless import StainlessSeam, exchange_for
+from ..stream_helpers import check_final_answers
 from .requests import MESSAGES
-from .resumes import heed_a_close
+from .resumes import stop_retries_on_close
 
 NAMES = "_attempt_request", "_build_middleware_chain", "_should_retry_exception", "_tracer", "open_telemetry"
 _CLOUDS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai"}
@@ -109,11 +109,11 @@ def _late_exchange(client: Any, options: Any, kwargs: dict[str, Any]) -> Exchang
     exchange = exchange_for(client, object, options, {"stream": kwargs.get("stream", False)})
     exchange.attempts = max((exchange.attempts or 1) - kwargs.get("retries_taken", 0), 1)
     exchange.lost_connection, exchange.sdk_errors = _is_a_lost_connection, (anthropic.AnthropicError,)
-    heed_a_close(exchange)
+    stop_retries_on_close(exchange)
     if kwargs.get("call") is None and client._tracer is not None:
         exchange.sends_trace = _sends_trace(client.open_telemetry)
     return exchange
 
 
 SEAM = AnthropicSeam()
-guard_helpers(SEAM, "anthropic.lib.streaming")
+check_final_answers(SEAM, "anthropic.lib.streaming")

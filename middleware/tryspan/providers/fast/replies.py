@@ -7,27 +7,27 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from ...http.origins import LIBRARIES, is_shipped
+from ...http.shipped import LIBRARIES, is_shipped
 
 Build = Callable[[Any], Any]
 _REPLIES = frozenset({"ChatCompletion", "ChatCompletionChunk", "Message", "Response"})
 _builders: dict[tuple[int, object], tuple[Any, Build | None]] = {}
 
 
-def build(cast_to: Any, slowly: Build, data: Any) -> Any:
+def build(cast_to: Any, original: Build, data: Any) -> Any:
     """The SDK builds the first of each kind. If validation gives the very same object, it takes over from there."""
     tag = data.get("type") if type(data) is dict else None
     key = id(cast_to), tag if type(tag) is str else None
     if (known := _builders.get(key)) is None:
-        theirs = slowly(data)
+        theirs = original(data)
         _learn(key, cast_to, data, theirs)
         return theirs
-    if quickly := known[1]:
+    if fast := known[1]:
         try:
-            return quickly(data)
+            return fast(data)
         except (ValidationError, LookupError):
             pass
-    return slowly(data)
+    return original(data)
 
 
 def _is_reply(kind: Any) -> bool:
@@ -35,17 +35,17 @@ def _is_reply(kind: Any) -> bool:
 
 
 def _learn(key: tuple[int, object], cast_to: Any, data: Any, theirs: Any) -> None:
-    kind, quickly = type(theirs), None
+    kind, fast = type(theirs), None
     if kind is cast_to and _is_reply(kind):
-        quickly = _like_construct(kind)
+        fast = _like_construct(kind)
     elif isinstance(theirs, BaseModel) and kind is not cast_to and str(key[1]).endswith("delta"):
-        quickly = _validator(kind)  # the SDK validates a member of a union too, once it has found which
+        fast = _validator(kind)  # the SDK validates a member of a union too, once it has found which
     try:
-        same = quickly and _identical(quickly(data), theirs)
+        same = fast and _identical(fast(data), theirs)
     except (ValidationError, LookupError):
         return  # this one was odd; try with the next
     if len(_builders) < 1000:
-        _builders[key] = cast_to, quickly if same else None  # keeping `cast_to` keeps its id unique
+        _builders[key] = cast_to, fast if same else None  # keeping `cast_to` keeps its id unique
 
 
 def _validator(kind: type[BaseModel]) -> Build:
@@ -58,7 +58,7 @@ def _like_construct(kind: type[BaseModel]) -> Build:
     validate, parts = _validator(kind), _constructed_parts(kind)
     floats = [name for name, field in kind.model_fields.items() if field.annotation is float]
 
-    def quickly(data: Any) -> Any:
+    def fast(data: Any) -> Any:
         model = validate(data)
         for name in floats:
             if model.__dict__[name] != data[name]:
@@ -66,7 +66,7 @@ def _like_construct(kind: type[BaseModel]) -> Build:
         _unset_extras([model], parts)
         return model
 
-    return quickly
+    return fast
 
 
 def _constructed_parts(kind: type[BaseModel]) -> tuple[Any, ...]:

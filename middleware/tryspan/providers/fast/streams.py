@@ -8,8 +8,8 @@ from typing import Any, Self
 from ...core.clock import drive
 from ...core.delivery import LiveBody
 from ...core.errors import Error
-from ...http.origins import is_shipped, runs_as_shipped
 from ...http.responses import BodyStream
+from ...http.shipped import is_shipped, runs_as_shipped
 from ...middlewares.stream_guard import GuardedBody
 from ..neutral.streams import RewrittenBody
 from .replies import Build, build
@@ -23,8 +23,8 @@ def _has_parsed_events(source: BodyStream) -> bool:
     return bool(guarded.dialect.operation) and guarded.dialect.framing.is_sse
 
 
-def quicken_segments(reply: Any, source: BodyStream, blocking: bool) -> None:
-    """As `quicken_stream`, for google-genai."""
+def use_fast_segments(reply: Any, source: BodyStream, blocking: bool) -> None:
+    """As `use_fast_stream`, for google-genai."""
     name = "segments" if blocking else "async_segments"
     if (
         hasattr(reply, name)
@@ -36,7 +36,7 @@ def quicken_segments(reply: Any, source: BodyStream, blocking: bool) -> None:
         setattr(reply, name, lambda: events)
 
 
-def quicken_stream(stream: Any, client: Any, source: BodyStream) -> None:
+def use_fast_stream(stream: Any, client: Any, source: BodyStream) -> None:
     kind = type(stream)
     as_expected = (
         kind.__name__ in ("Stream", "AsyncStream")

@@ -9,13 +9,15 @@ ENDPOINTS = [
     Endpoint(r"/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))$", GenerateContent()),
     Endpoint(r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)$", EmbedContent()),
     Endpoint(r"/models/(?P<model>[^/]*embedding[^/]*):predict$", PredictEmbeddings()),
-    Endpoint(r"/interactions$", Interaction(), harmless=leaves_nothing),
+    Endpoint(r"/interactions$", Interaction(), safe_to_repeat=leaves_nothing),
     Endpoint(r"/interactions/[^/]+$", ResumedInteraction(), method="GET", query="stream=true"),
-    Endpoint(r"/decisions$", Interaction(), harmless=True),
-    Endpoint(r":(\w+Tokens|predict|fetchPredictOperation|validate\w+)$", harmless=True),
-    Endpoint(r"^(?!.*/publishers/anthropic/).*:rawPredict$", harmless=True),  # that publisher has a table of its own
-    Endpoint(r"/auth_tokens$", harmless=True),  # they soon expire
-    Endpoint(r"[:/]cancel$", harmless=True),
+    Endpoint(r"/decisions$", Interaction(), safe_to_repeat=True),
+    Endpoint(r":(\w+Tokens|predict|fetchPredictOperation|validate\w+)$", safe_to_repeat=True),
+    Endpoint(
+        r"^(?!.*/publishers/anthropic/).*:rawPredict$", safe_to_repeat=True
+    ),  # that publisher has a table of its own
+    Endpoint(r"/auth_tokens$", safe_to_repeat=True),  # they soon expire
+    Endpoint(r"[:/]cancel$", safe_to_repeat=True),
 ]
 HOSTS = [
     Host("gcp.gemini", "generativelanguage.googleapis.com"),

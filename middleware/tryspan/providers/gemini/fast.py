@@ -1,4 +1,4 @@
-"""Quicker paths through two helpers of google-genai, which take half of its time. They act only within a guarded call.
+"""Quicker paths through two helpers of google-genai, which take half of its time. They act only within a wrapped call.
 
 Private names used: `models.getv` and `GenerateContentResponse._from_response`.
 """
@@ -13,7 +13,7 @@ from google.genai import models, types
 from pydantic import BaseModel, ValidationError
 
 from ...http.exchange import EXCHANGE
-from ...http.origins import is_shipped
+from ...http.shipped import is_shipped
 
 
 def use_fast_helpers() -> None:

@@ -28,7 +28,7 @@ from ...core.prompt import (
 from ...core.values import Json
 from ..neutral.api import Api
 from ..neutral.conversation import Conversation, Turn, arguments_of
-from ..neutral.reading import Fields, Reader
+from ..neutral.reading import Fields, RequestReader
 from ..neutral.schemas import nodes_of, require_none_of
 
 _BODY = Fields("contents systemInstruction tools toolConfig generationConfig", hints="labels serviceTier store")
@@ -48,7 +48,7 @@ _NOT_ENFORCED = frozenset(
 _NOT_OUR_CALL = b64encode(b"skip_thought_signature_validator").decode()
 
 
-class GenerateContentReader(Reader):
+class GenerateContentReader(RequestReader):
     def read(self, body: Json) -> None:
         self.check(body, _BODY)
         prompt, instructions = self.prompt, body.get("systemInstruction")

@@ -20,10 +20,11 @@ from ...core.operations import CURRENT, Operation
 from ...core.records import remember
 from ...core.values import Category, Json
 from ...http.exchange import EXCHANGE, Exchange
-from ...http.proxy import Guard, HttpProxy, guard_of
+from ...http.proxy import HttpProxy, Wiring, wiring_of
 from ..copies import patches_on, warn_of_lost
-from ..fast.streams import quicken_segments
-from ..seam import Hook, Patch, Seam, is_hooked, members_for, patch, subclassed
+from ..fast.streams import use_fast_segments
+from ..patching import Hook, Patch, is_hooked, members_for, patch, subclassed
+from ..seam import Seam
 from .fast import use_fast_helpers
 from .requests import GENERATE_CONTENT, model_path
 
@@ -74,7 +75,7 @@ class GeminiSeam(Seam):
         api = client._api_client
         return _provider(api), api._http_options.base_url, api.api_key
 
-    def guarded(self, client: Any, guard: Guard) -> Any:
+    def wrapped(self, client: Any, wiring: Wiring) -> Any:
         given = client._api_client
         warn_of_lost(patches_on(client, given))
         api = subclassed(copy.copy(given), _api_hooks)
@@ -83,7 +84,7 @@ class GeminiSeam(Seam):
             # `interactions` has a retry loop of its own, which reads this.
             once = types.HttpRetryOptions(attempts=1)
             api._http_options = given._http_options.model_copy(update={"retry_options": once})
-        _attach(api, guard.replace(max_attempts=api._tryspan_attempts))
+        _attach(api, wiring.replace(max_attempts=api._tryspan_attempts))
         made = subclassed(object.__new__(type(client)), _client_hooks)
         vars(made).update(vars(client), _get_api_client=lambda **_: api)
         genai.Client.__init__(made)
@@ -94,9 +95,9 @@ class GeminiSeam(Seam):
         subclassed(made.aio.models, _model_hooks)
         return made
 
-    def guard_of(self, client: Any) -> Guard | None:
+    def wiring_of(self, client: Any) -> Wiring | None:
         self.check(client)
-        return guard_of(client._api_client._httpx_client)
+        return wiring_of(client._api_client._httpx_client)
 
     def kind_of(self, client: Any) -> str:
         return f"a client of {_provider(client._api_client)}"  # the two backends spell some fields differently
@@ -112,15 +113,15 @@ class GeminiSeam(Seam):
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
         def adopt(api: Any) -> bool:
-            guard = guard_of(getattr(api, "_httpx_client", None))
-            if guard is None or guard.chain is not chain:
+            wiring = wiring_of(getattr(api, "_httpx_client", None))
+            if wiring is None or wiring.chain is not chain:
                 self._check_api(api)
                 # One attempt for `interactions`, whose own loop stays on here. The other methods say how many.
-                _attach(api, Guard(self, chain, _provider(api), max_attempts=1, retired=retired))
+                _attach(api, Wiring(self, chain, _provider(api), max_attempts=1, retired=retired))
             return True
 
         def is_adopted(api: Any) -> bool:
-            return guard_of(getattr(api, "_httpx_client", None)) is not None
+            return wiring_of(getattr(api, "_httpx_client", None)) is not None
 
         for name, hook in _API_HOOKS.items():
             yield patch(genai.client.BaseApiClient, name, hook, retired, is_adopted if hook is _never else adopt)  # type: ignore[attr-defined]
@@ -173,9 +174,9 @@ def _post(api: Any, call: Call, path: str, body: Json, http_options: Any) -> Any
     return (api.request if call.blocking else api.async_request)("post", path, body, http_options)
 
 
-def _attach(api: Any, guard: Guard) -> None:
-    api._httpx_client = HttpProxy(api._httpx_client, guard)
-    api._async_httpx_client = HttpProxy(api._async_httpx_client, guard)
+def _attach(api: Any, wiring: Wiring) -> None:
+    api._httpx_client = HttpProxy(api._httpx_client, wiring)
+    api._async_httpx_client = HttpProxy(api._async_httpx_client, wiring)
 
 
 def _attempts(http_options: Any) -> int | None:
@@ -203,17 +204,17 @@ def _exchange(
 
 def _request(_original: Any, api: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with _exchange(api, *args, **kwargs) as (exchange, arguments):
-        return _quickened(api._request_once(*arguments), exchange, blocking=True)
+        return _with_fast_segments(api._request_once(*arguments), exchange, blocking=True)
 
 
 async def _request_async(_original: Any, api: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with _exchange(api, *args, **kwargs) as (exchange, arguments):
-        return _quickened(await api._async_request_once(*arguments), exchange, blocking=False)
+        return _with_fast_segments(await api._async_request_once(*arguments), exchange, blocking=False)
 
 
-def _quickened(reply: Any, exchange: Exchange, blocking: bool) -> Any:
+def _with_fast_segments(reply: Any, exchange: Exchange, blocking: bool) -> Any:
     if source := exchange.stream_read and exchange.stream_read():
-        quicken_segments(reply, source, blocking)
+        use_fast_segments(reply, source, blocking)
     return reply
 
 
@@ -230,8 +231,8 @@ def _api_hooks(base: type) -> Mapping[str, Any]:
 
 def _client_hooks(base: type) -> Mapping[str, Any]:
     def bind(client: Any, operation: Operation) -> Any:
-        guard: Any = guard_of(client._api_client._httpx_client)
-        return SEAM.guarded(client, guard.replace(operation=operation))
+        wiring: Any = wiring_of(client._api_client._httpx_client)
+        return SEAM.wrapped(client, wiring.replace(operation=operation))
 
     return {"__del__": _never, **({"__tryspan_bind__": bind} if issubclass(base, genai.Client) else {})}
 

@@ -11,7 +11,7 @@ from ...core.errors import Fault
 from ...core.json_values import as_object, dumps
 from ...core.values import Category, Failure, Json, Outcome, State
 from ...middlewares.stream_guard import GuardedBody
-from ...streams.choice import Tool
+from ...streams.choice import PartialToolCall
 from ...streams.events import Kind
 from .api import OUR_MARK
 from .conversation import Conversation, is_portable_id
@@ -128,7 +128,7 @@ class _TranslatedBody(RewrittenBody):
             return failure
         return failure.replace(detail=self._writer.error(failure.category, failure.message)[1])
 
-    def _begin(self, tool: Tool, is_last: bool) -> bool:
+    def _begin(self, tool: PartialToolCall, is_last: bool) -> bool:
         """Whether to go on. A name is known to be whole only once the arguments have begun."""
         so_far = tool.arguments.getvalue()
         start = so_far.find("{") if so_far.lstrip()[:1] == "{" else -1
@@ -140,7 +140,7 @@ class _TranslatedBody(RewrittenBody):
         self._tools_done += is_last
         return is_last
 
-    def _go_on_with(self, tool: Tool, is_last: bool) -> bool:
+    def _go_on_with(self, tool: PartialToolCall, is_last: bool) -> bool:
         """Whether the call is over. Blocks follow one another, so whatever else has come waits for that."""
         if piece := self._arguments.read():
             self.ready += self._writer.add(piece)
@@ -158,7 +158,7 @@ class _TranslatedBody(RewrittenBody):
         self._open, self._tools_done = None, self._tools_done + 1
         return True
 
-    def _rest_of(self, tool: Tool) -> str:
+    def _rest_of(self, tool: PartialToolCall) -> str:
         """A provider may send the arguments once more as a whole, and they may then have grown."""
         block, whole = self._writer.blocks[-1], tool.call().arguments.lstrip()
         whole = "{}" if as_object(whole) == {} and whole[:1] != "{" else whole  # such as null

@@ -22,7 +22,7 @@ class Fields:
         self.read, self.hints, self.defaults = frozenset(read.split()), frozenset(hints.split()), defaults or {}
 
 
-class Reader:
+class RequestReader:
     """Subclass it with `read`, and `part` for one entry of a message's content."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from ..endpoints import Endpoint, Host
 from .chat import Chat, Completions, Embeddings
 from .responses import Responses, ResumedResponse
 from .sessions import Session, SessionEvents
-from .work import Metered, Run
+from .work import AssistantRun, Metered
 
 ENDPOINTS = [
     Endpoint(r"/chat/completions$", Chat()),
@@ -12,16 +12,20 @@ ENDPOINTS = [
     Endpoint(r"/responses$", Responses()),
     Endpoint(r"/embeddings$", Embeddings()),
     Endpoint(r"/responses/[^/]+$", ResumedResponse(), method="GET", query="stream=true"),
-    Endpoint(r"/images/(generations|edits|variations)$", Metered(), harmless=True),
-    Endpoint(r"/audio/(speech|transcriptions|translations)$", Metered(), harmless=True),
-    Endpoint(r"/(decisions|compact)$", Metered(), harmless=True),
-    Endpoint(r"/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$", Run()),
+    Endpoint(r"/images/(generations|edits|variations)$", Metered(), safe_to_repeat=True),
+    Endpoint(r"/audio/(speech|transcriptions|translations)$", Metered(), safe_to_repeat=True),
+    Endpoint(r"/(decisions|compact)$", Metered(), safe_to_repeat=True),
+    Endpoint(r"/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$", AssistantRun()),
     Endpoint(r"/agents/sessions$", Session()),
     Endpoint(r"/agents/sessions/[^/]+/events$", SessionEvents(), method="GET"),
-    Endpoint(r"/(moderations|input_tokens|search|content_provenance_checks|graders/(run|validate))$", harmless=True),
-    Endpoint(r"/(rerank|tokenize|detokenize)$", harmless=True),  # of compatible servers
-    Endpoint(r"/realtime/(.*client_secrets|(transcription_)?sessions)$", harmless=True),  # tokens that soon expire
-    Endpoint(r"/[^/]+/cancel$", harmless=True),
+    Endpoint(
+        r"/(moderations|input_tokens|search|content_provenance_checks|graders/(run|validate))$", safe_to_repeat=True
+    ),
+    Endpoint(r"/(rerank|tokenize|detokenize)$", safe_to_repeat=True),  # of compatible servers
+    Endpoint(
+        r"/realtime/(.*client_secrets|(transcription_)?sessions)$", safe_to_repeat=True
+    ),  # tokens that soon expire
+    Endpoint(r"/[^/]+/cancel$", safe_to_repeat=True),
 ]
 HOSTS = [
     Host("openai", "openai.com", usage_on_request=True),

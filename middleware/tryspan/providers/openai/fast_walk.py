@@ -1,7 +1,7 @@
 """Taking plain data around the SDK's walk of a request, which follows type hints in Python and changes none of it.
 
 On a long conversation the walk is most of the SDK's time. Private names used: `maybe_transform` and its async twin, in
-the modules behind two resources. Their stand-ins act only within a guarded client's `create` or `parse`.
+the modules behind two resources. Their stand-ins act only within a wrapped client's `create` or `parse`.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ import openai
 from typing_extensions import is_typeddict
 
 from ...core.values import Json
-from ...http.origins import is_shipped
-from ..seam import Hook
+from ...http.shipped import is_shipped
+from ..patching import Hook
 
-_IS_GUARDED = ContextVar("is_guarded", default=False)
+_IS_WRAPPED = ContextVar("tryspan.is_wrapped", default=False)
 _NOT_GIVEN = openai.NotGiven, openai.Omit
 _SCALARS = str, int, float, bool, type(None)
 
@@ -31,41 +31,41 @@ def use_fast_walk(module: Any) -> None:
             setattr(module, name, _around(walk))
 
 
-def _guarded(original: Any, resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _in_wrapped_client(original: Any, resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     async def awaited() -> Any:
-        token = _IS_GUARDED.set(True)
+        token = _IS_WRAPPED.set(True)
         try:
             return await result
         finally:
-            _IS_GUARDED.reset(token)
+            _IS_WRAPPED.reset(token)
 
-    token = _IS_GUARDED.set(True)
+    token = _IS_WRAPPED.set(True)
     try:
         result = original(*args, **kwargs)
     finally:
-        _IS_GUARDED.reset(token)
+        _IS_WRAPPED.reset(token)
     return awaited() if iscoroutine(result) else result
 
 
-RESOURCE_HOOKS: Mapping[str, Hook] = dict.fromkeys(("create", "parse"), _guarded)
+RESOURCE_HOOKS: Mapping[str, Hook] = dict.fromkeys(("create", "parse"), _in_wrapped_client)
 
 
 def _around(original: Any) -> Any:
     def walk(data: Any, *args: Any, **kwargs: Any) -> Any:
-        if (fields := _sort(data, *args, **kwargs)) is None:
+        if (fields := _split_fields(data, *args, **kwargs)) is None:
             return original(data, *args, **kwargs)
         return fields.joined(original(fields.rest, *args, **kwargs)) if fields.rest else fields.body
 
     async def walk_async(data: Any, *args: Any, **kwargs: Any) -> Any:
-        if (fields := _sort(data, *args, **kwargs)) is None:
+        if (fields := _split_fields(data, *args, **kwargs)) is None:
             return await original(data, *args, **kwargs)
         return fields.joined(await original(fields.rest, *args, **kwargs)) if fields.rest else fields.body
 
     return wraps(original)(walk_async if iscoroutinefunction(original) else walk)
 
 
-def _sort(data: Any, expected_type: Any = None, *others: Any, **unknown: Any) -> _Fields | None:
-    if not _IS_GUARDED.get() or type(data) is not dict or others or unknown:
+def _split_fields(data: Any, expected_type: Any = None, *others: Any, **unknown: Any) -> _Fields | None:
+    if not _IS_WRAPPED.get() or type(data) is not dict or others or unknown:
         return None
     given = {name: value for name, value in data.items() if type(value) not in _NOT_GIVEN}
     return _Fields(given) if all(_is_sent_as_given(expected_type, name) for name in given) else None

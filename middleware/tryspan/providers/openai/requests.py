@@ -9,7 +9,7 @@ from ...core.json_values import as_arguments, as_dict, as_text
 from ...core.prompt import Function, FunctionCall, FunctionResult, JsonOutput, Media, Part, Text
 from ...core.values import Json
 from ..neutral.conversation import Conversation, require_common_image
-from ..neutral.reading import Fields, Reader
+from ..neutral.reading import Fields, RequestReader
 from ..neutral.schemas import nodes_of, object_schema, require_closed, require_none_of
 
 BASE_URL = "https://api.openai.com/v1"
@@ -23,7 +23,7 @@ def key_headers(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"}
 
 
-class OpenAIReader(Reader):
+class OpenAIReader(RequestReader):
     """Where chat nests the details of an object under its type, Responses puts them beside it."""
 
     def tool_options(self, body: Json) -> None:

@@ -17,8 +17,8 @@ from ...core.call import Call, Reply
 from ...core.journal import Attempt, Journal, Listener
 from ...core.values import Category, StopReason
 from ...http.exchange import EXCHANGE
+from ..patching import Hook
 from ..sdk_loop import Overrides, is_the_chains_verdict
-from ..seam import Hook
 
 NAMES = (
     "_base_client.BaseClient._can_retry",

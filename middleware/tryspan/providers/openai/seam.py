@@ -13,9 +13,9 @@ import wrapt
 from ...core.errors import Error
 from ...core.json_values import as_dict
 from ...http.exchange import Exchange
-from ..helpers import guard_helpers
-from ..seam import Hook, Patch, hooked, is_hooked, members_for, patches_of
+from ..patching import Hook, Patch, hooked, is_hooked, members_for, patches_of
 from ..stainless import StainlessSeam
+from ..stream_helpers import check_final_answers
 from . import retries
 from .chat_requests import CHAT
 from .fast_walk import RESOURCE_HOOKS, use_fast_walk
@@ -57,9 +57,9 @@ class OpenAISeam(StainlessSeam):
             exchange.tokens_traced_elsewhere = _is_traced_afterwards(method)
 
     def unobserved(self, client: Any) -> Any:
-        if getattr(client, "_on_call_finished", None) is None or (guard := self.guard_of(client)) is None:
+        if getattr(client, "_on_call_finished", None) is None or (wiring := self.wiring_of(client)) is None:
             return client
-        quiet = self.attach(hooked(self.copy(client), self.members), guard)
+        quiet = self.attach(hooked(self.copy(client), self.members), wiring)
         quiet._on_call_finished = None
         return quiet
 
@@ -103,4 +103,4 @@ for _kind in SEAM.clients:
     _hook_on_first_use(vars(_kind).get("responses"), None)
 for _module in (*SEAM.resources, "openai.lib._chat_completion_resources", "openai.lib._response_resources"):
     wrapt.register_post_import_hook(use_fast_walk, _module)
-guard_helpers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself
+check_final_answers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself

@@ -38,7 +38,7 @@ class Metered(Work):
         return data, events
 
 
-class Run(Work):
+class AssistantRun(Work):
     statuses: ClassVar = {
         **dict.fromkeys(("completed", "requires_action"), State.COMPLETED),
         **dict.fromkeys(("queued", "in_progress", "cancelling"), State.ACCEPTED),

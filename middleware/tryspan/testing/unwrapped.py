@@ -9,7 +9,8 @@ from typing import Any
 import wrapt
 
 from ..core import takeover
-from ..providers.seam import SEAMS, Seam, patch, seam_named
+from ..providers.patching import patch
+from ..providers.seam import SEAMS, Seam, seam_named
 
 _NEVER = Event()
 

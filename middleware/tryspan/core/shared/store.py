@@ -16,12 +16,12 @@ from functools import cache, partial
 from math import inf
 from typing import Any, TypeVar
 
-from .clock import SYSTEM_CLOCK, Clock, Signal, drive
-from .listeners import log
-from .request import BaseCall
-from .shared_server import Server
-from .shared_table import RACE_SECONDS, Job, Outcome, SharedTable
-from .store import Entry, Store, Table, put_bounded
+from ..clock import SYSTEM_CLOCK, Clock, Signal, drive
+from ..listeners import log
+from ..request import BaseCall
+from ..store import ExpiringTable, Store, TableEntry, put_bounded
+from .server import Server
+from .table import RACE_SECONDS, Job, JobResult, SharedTable
 
 T = TypeVar("T")
 
@@ -60,14 +60,14 @@ class SharedStore(Store):
         self._worker, self._is_woken = ThreadPoolExecutor(1, "tryspan-state"), False
         self._working = threading.RLock()
 
-    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         result: T = await self.ask_job(call, Job(scope, policy))
         return result
 
-    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], object]) -> None:
         self.tell_job(Job(scope, policy))
 
-    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def read(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         result: T = drive(self._answer(Job(scope, policy), True, inf))
         return result
 
@@ -106,10 +106,10 @@ class SharedStore(Store):
                     self._went_down("slow")
                 answer.cancel()
                 break
-            if answer.done() and not answer.cancelled() and (outcome := answer.result()):
-                if outcome.error:
-                    raise outcome.error
-                return outcome.result
+            if answer.done() and not answer.cancelled() and (ended := answer.result()):
+                if ended.error:
+                    raise ended.error
+                return ended.result
         return self._apply(SYSTEM_CLOCK, job.scope, job.policy)
 
     def _submit(self, job: Job) -> bool:
@@ -138,22 +138,22 @@ class SharedStore(Store):
                     batches.setdefault(job.scope, []).append(job)
             is_up, run_here = True, set(map(id, missed))
             for scope, jobs in batches.items():
-                outcomes = self._transact(scope, jobs) if is_up else []
-                is_up = bool(outcomes)
+                results = self._transact(scope, jobs) if is_up else []
+                is_up = bool(results)
                 for index, job in enumerate(jobs):
                     if job.answer:
-                        job.answer.set_result(outcomes[index] if is_up else None)
+                        job.answer.set_result(results[index] if is_up else None)
                     elif not is_up:
                         self._unsent.append(job) if id(job) in run_here else self._miss(job)
-                    elif error := outcomes[index].error:
+                    elif error := results[index].error:
                         log.error("a note for the shared state failed", exc_info=error)
 
-    def _transact(self, scope: str, jobs: list[Job]) -> list[Outcome]:
+    def _transact(self, scope: str, jobs: list[Job]) -> list[JobResult]:
         """Empty if the server failed."""
         table, started = self._shared.get(scope) or SharedTable(scope), time.monotonic()
         put_bounded(self._shared, scope, table)
         try:
-            outcomes, entries = table.transact(self._server, jobs, self._note_race)
+            results, entries = table.transact(self._server, jobs, self._note_race)
         except Exception as error:
             self._went_down(type(error).__name__)  # not its message, which may quote the URL
             return []
@@ -161,7 +161,7 @@ class SharedStore(Store):
             self._apply(SYSTEM_CLOCK, scope, partial(_copy_in, entries))
             if time.monotonic() - max(started, self._raced_at) < _PATIENCE_SECONDS:
                 self._down_until = None
-        return outcomes
+        return results
 
     def _miss(self, job: Job) -> None:
         self._unsent.append(job)
@@ -182,6 +182,6 @@ class SharedStore(Store):
 _one_store = cache(SharedStore)
 
 
-def _copy_in(entries: dict[str, Entry | None], table: Table) -> None:
+def _copy_in(entries: dict[str, TableEntry | None], table: ExpiringTable) -> None:
     for name, entry in entries.items():
         table.set_entry(name, entry)

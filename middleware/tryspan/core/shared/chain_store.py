@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from . import shared_store
-from .call import Call
-from .clock import Clock
-from .request import BaseCall
-from .shared_table import Job
-from .store import Store, Table
+from ..call import Call
+from ..clock import Clock
+from ..request import BaseCall
+from ..store import ExpiringTable, Store
+from . import store as shared_store
+from .table import Job
 
 T = TypeVar("T")
 _FRESH_SECONDS = 0.05
@@ -20,7 +20,7 @@ _MOST_WANTED = 16
 
 
 @dataclass
-class _Visit:
+class _TableUse:
     """One call's dealings with one table."""
 
     began: float = field(default_factory=time.monotonic)
@@ -38,31 +38,31 @@ class ChainStore(Store):
         super().__init__()
         self.url, self.shared = url, shared_store.shared_store(url)
 
-    async def ask(self, call: BaseCall, scope: str, policy: Callable[[Table], T]) -> T:
-        visit, usual = self._visit(call, scope)
-        since = max(visit.began, time.monotonic() - _FRESH_SECONDS)
+    async def ask(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
+        use, usual = self._uses(call, scope)
+        since = max(use.began, time.monotonic() - _FRESH_SECONDS)
         wanted = tuple(usual.touched) if len(usual.touched) <= _MOST_WANTED else ()
         self.asking.add(ticket := object())
         try:
-            result: T = await self.shared.ask_job(call, Job(scope, policy, since, wanted=wanted, touched=visit.touched))
+            result: T = await self.shared.ask_job(call, Job(scope, policy, since, wanted=wanted, touched=use.touched))
             return result
         finally:
             self.asking.discard(ticket)
 
-    def tell(self, call: BaseCall, scope: str, policy: Callable[[Table], object]) -> None:
-        visit, usual = self._visit(call, scope)
-        usual.touched = visit.touched
-        self.shared.tell_job(Job(scope, policy, visit.began, skips_renewals=True, touched=visit.touched))
+    def tell(self, call: BaseCall, scope: str, policy: Callable[[ExpiringTable], object]) -> None:
+        use, usual = self._uses(call, scope)
+        usual.touched = use.touched
+        self.shared.tell_job(Job(scope, policy, use.began, skips_renewals=True, touched=use.touched))
 
-    def read(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def read(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         return self.shared.read(clock, scope, policy)
 
-    def peek(self, clock: Clock, scope: str, policy: Callable[[Table], T]) -> T:
+    def peek(self, clock: Clock, scope: str, policy: Callable[[ExpiringTable], T]) -> T:
         return self.shared.peek(clock, scope, policy)
 
-    def _visit(self, call: BaseCall, scope: str) -> tuple[_Visit, _Visit]:
+    def _uses(self, call: BaseCall, scope: str) -> tuple[_TableUse, _TableUse]:
         """This call's, and one that stands for the usual call to its endpoint."""
         if not isinstance(call, Call):
-            return _Visit(), _Visit()
-        usual = self.local((_Visit, scope, call.endpoint), _Visit) if scope == call.target.origin else _Visit()
-        return call.journal.note((_Visit, scope), _Visit), usual
+            return _TableUse(), _TableUse()
+        usual = self.local((_TableUse, scope, call.endpoint), _TableUse) if scope == call.target.origin else _TableUse()
+        return call.journal.note((_TableUse, scope), _TableUse), usual

@@ -11,17 +11,17 @@ from ...core.credentials import Credential
 from ...core.journal import Attempt
 from ...core.limits import Limits
 from ...core.line import Line
-from ...core.store import TICK, Table
+from ...core.store import TICK, ExpiringTable
 from ...core.values import BRIEF_WAIT_SECONDS, Category
 from .learned import MEMORY_SECONDS, Rate, Refusal
 from .stated import StatedRates
 
 _UNPACED = Rate()
-_PLENTY = 1000
-_LONGEST_NAP = 1.0  # a key may come free, or another process may learn something
+_TOO_MANY_LEFT_TO_TRACK = 1000
+_LONGEST_POLL = 1.0  # a key may come free, or another process may learn something
 
 
-class Turn:
+class RateReservation:
     def __init__(self, call: Call, limits: Limits) -> None:
         self.key = call.credential
         self._call, self._model = call, call.model
@@ -31,7 +31,7 @@ class Turn:
         self._number = 0
         self._gave_up = self._had_room = False
         pool = id(call.target.keys) if call.usable_keys else call.credential and call.credential.id
-        self._queue = call.store.local((Turn, call.target.origin, self._model, pool), Line)
+        self._queue = call.store.local((RateReservation, call.target.origin, self._model, pool), Line)
 
     async def wait(self) -> bool:
         """Whether the request may go. If not, it is for a fallback or it has run out of time."""
@@ -65,13 +65,17 @@ class Turn:
             )
             call.tell(partial(self._note_refusal, refusal))
             self._queue.spare_attempts_first = True
-        elif attempt and (left := call.dialect.requests_left(reply.headers)) is not None and left < _PLENTY:
+        elif (
+            attempt
+            and (left := call.dialect.requests_left(reply.headers)) is not None
+            and left < _TOO_MANY_LEFT_TO_TRACK
+        ):
             call.tell(partial(self._note_count, left, call.clock.now() - attempt.started))
         if attempt and self._queue.length:
             attempt.on_end(self._queue.wake)
 
     async def _try(self) -> float:
-        return min(await self._call.ask(self._take), _LONGEST_NAP)
+        return min(await self._call.ask(self._take), _LONGEST_POLL)
 
     def _settle(self, attempt: Attempt) -> None:
         usage, failure = attempt.outcome.usage, attempt.failure
@@ -83,7 +87,7 @@ class Turn:
 
     # Policies
 
-    def _take(self, table: Table) -> float:
+    def _take(self, table: ExpiringTable) -> float:
         """Take the turn of the first key that has one, and give 0. Otherwise, the seconds until there is one."""
         call, now, stated = self._call, table.now, self._stated
         is_last = not call.attempts_left
@@ -106,24 +110,24 @@ class Turn:
                 self.key, self._number, self._gave_up = key, rate.sent, False
                 return 0.0
             if soonest == inf:
-                table.foresee(self._entries(table))
+                table.prefetch(self._entries(table))
             soonest, firm = min(soonest, wait), min(firm, stated_wait)
             told = min(told, max(rate.next_at, rate.told_until * rate.is_refusing) - now)
         self._gave_up = firm >= call.time_left() or (call.has_fallback and told > BRIEF_WAIT_SECONDS)
         return 0.0 if self._gave_up else soonest
 
-    def _stated_wait(self, table: Table) -> float:
+    def _stated_wait(self, table: ExpiringTable) -> float:
         call, stated = self._call, self._stated
         keys = list(call.usable_keys(table)) if call.usable_keys else [call.credential]
         ahead = self._queue.length // max(len(keys), 1)
         return min((stated.wait(table, _id_of(key), ahead) for key in keys if stated), default=0.0)
 
-    def _note_refusal(self, refusal: Refusal, table: Table) -> None:
+    def _note_refusal(self, refusal: Refusal, table: ExpiringTable) -> None:
         entry = self._rate_entry(self.key)
         rate = table.state(entry, _UNPACED).after_refusal(table.now, refusal, self._call.max_wait)
         table.put(entry, rate, MEMORY_SECONDS + rate.next_at - table.now)
 
-    def _note_count(self, left: int, seconds: float, table: Table) -> None:
+    def _note_count(self, left: int, seconds: float, table: ExpiringTable) -> None:
         entry = self._rate_entry(self.key)
         table.put(
             entry, table.state(entry, _UNPACED).after_count(table.now, self._number, left, seconds), MEMORY_SECONDS
@@ -132,7 +136,7 @@ class Turn:
     def _rate_entry(self, key: Credential | None) -> str:
         return f"rate {_id_of(key)} {self._model}"
 
-    def _entries(self, table: Table) -> Iterator[str]:
+    def _entries(self, table: ExpiringTable) -> Iterator[str]:
         for key in self._call.usable_keys(table) if self._call.usable_keys else ():
             yield self._rate_entry(key)
             yield from self._stated.entries(_id_of(key)) if self._stated else ()

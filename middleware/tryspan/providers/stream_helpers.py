@@ -15,7 +15,7 @@ from ..http.proxy import error_for_sdk
 from .seam import Seam
 
 
-def guard_helpers(seam: Seam, module: str) -> None:
+def check_final_answers(seam: Seam, module: str) -> None:
     """On the classes, since the SDK makes a helper out of our sight. Those of a bare client do as they did."""
 
     def patch(loaded: Any) -> None:

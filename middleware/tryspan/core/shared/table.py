@@ -16,9 +16,9 @@ from itertools import chain, count
 from math import inf
 from typing import Any, NamedTuple
 
-from .clock import SYSTEM_CLOCK
-from .shared_server import CHECK, DROP, REFRESH, Server, Step
-from .store import Entry, Table, put_bounded
+from ..clock import SYSTEM_CLOCK
+from ..store import ExpiringTable, TableEntry, put_bounded
+from .server import CHECK, DROP, REFRESH, Change, Server
 
 RACE_SECONDS = 5.0
 _EASY_TRIES = 2
@@ -29,7 +29,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 @dataclass
 class Job:
     scope: str
-    policy: Callable[[Table], Any]
+    policy: Callable[[ExpiringTable], Any]
     since: float = inf
     """If it changes nothing, it may go by what the server has said since then, by `time.monotonic`."""
     skips_renewals: bool = False
@@ -42,7 +42,7 @@ class Job:
     """None if nobody waits for it."""
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     result: Any = None
     error: Exception | None = None
 
@@ -56,7 +56,7 @@ class _Seen(NamedTuple):
 _UNSEEN = _Seen()
 
 
-class _Draft(Table):
+class _Draft(ExpiringTable):
     """Notes what policies read and write."""
 
     def __init__(self, seen: Callable[[str], _Seen], now: float) -> None:
@@ -64,32 +64,32 @@ class _Draft(Table):
         self.now, self._seen = now, seen
         self.read: set[str] = set()
         self.written: dict[str, bytes] = {}
-        self.foreseen: list[Iterable[str]] = []
+        self.to_prefetch: list[Iterable[str]] = []
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> JobResult:
         self._job = job
         try:
-            return Outcome(job.policy(self))
+            return JobResult(job.policy(self))
         except Exception as error:  # it concerns neither the server nor the other jobs
-            return Outcome(error=error)
+            return JobResult(error=error)
 
-    def entry(self, name: str) -> Entry | None:
+    def entry(self, name: str) -> TableEntry | None:
         self.read.add(name)
         self._job.touched.add(name)
         return _decode(self.written[name] if name in self.written else self._seen(name).held)
 
-    def set_entry(self, name: str, entry: Entry | None) -> None:
+    def set_entry(self, name: str, entry: TableEntry | None) -> None:
         old = self.entry(name)
         if not entry:
             self.written[name] = b""
         elif not (old and self._job.skips_renewals and self._is_early_renewal(old, entry)):
             self.written[name] = _encode([min(entry[0], _LATEST_EXPIRY), entry[1]]).encode()
 
-    def _is_early_renewal(self, old: Entry, new: Entry) -> bool:
+    def _is_early_renewal(self, old: TableEntry, new: TableEntry) -> bool:
         return (self.now + new[0]) / 2 < old[0] <= new[0] and _encode(old[1]) == _encode(new[1])
 
-    def foresee(self, names: Iterable[str]) -> None:
-        self.foreseen.append(names)
+    def prefetch(self, names: Iterable[str]) -> None:
+        self.to_prefetch.append(names)
 
 
 class SharedTable:
@@ -101,7 +101,7 @@ class SharedTable:
 
     def transact(
         self, server: Server, jobs: list[Job], on_race: Callable[[], None]
-    ) -> tuple[list[Outcome], dict[str, Entry | None]]:
+    ) -> tuple[list[JobResult], dict[str, TableEntry | None]]:
         """How each job ended, and the entries as the server now has them."""
         fresh: dict[str, _Seen] = {}
         started, since = time.monotonic(), max(job.since for job in jobs)
@@ -112,7 +112,7 @@ class SharedTable:
         wanted = {name for job in jobs for name in job.wanted if seen(name).at < job.since}
         for tries in count():
             draft = _Draft(seen, server.now())
-            outcomes = [draft.run(job) for job in jobs]
+            results = [draft.run(job) for job in jobs]
             read, written = set(draft.read), draft.written
             is_known = all(name in fresh or seen(name).at >= since for name in read)
             if is_known and not written and tries <= _EASY_TRIES:  # later, there may be a lease to give back
@@ -120,14 +120,14 @@ class SharedTable:
             if time.monotonic() - started > RACE_SECONDS:
                 raise TimeoutError("other processes kept changing the table")
             if tries >= _EASY_TRIES and not read <= fresh.keys():  # or a search takes a round trip for each entry
-                wanted.update(chain.from_iterable(draft.foreseen))
+                wanted.update(chain.from_iterable(draft.to_prefetch))
             actions = dict.fromkeys(wanted | fresh.keys(), REFRESH) | dict.fromkeys(read, CHECK)
             actions |= {name: held or DROP for name, held in written.items()}
-            steps = [Step(name, _unexpired(seen(name).held, draft.now), action) for name, action in actions.items()]
+            changes = [Change(name, _unexpired(seen(name).held, draft.now), action) for name, action in actions.items()]
             # Without a lease, the quickest process would win every time.
             at, lease = time.monotonic(), bool(written) and tries >= _EASY_TRIES
-            is_done, is_held_off, newer = server.swap(self._scope, draft.now, steps, lease=lease)
-            fresh = {name: _Seen(newer.get(name, held), at) for name, held, _ in steps}
+            is_done, is_held_off, newer = server.swap(self._scope, draft.now, changes, lease=lease)
+            fresh = {name: _Seen(newer.get(name, held), at) for name, held, _ in changes}
             if is_done:
                 fresh.update((name, _Seen(held, at)) for name, held in written.items())
                 break
@@ -139,7 +139,7 @@ class SharedTable:
                 time.sleep(SYSTEM_CLOCK.random() / 1000)
         for name, each in fresh.items():
             put_bounded(self._seen, name, each)
-        return outcomes, {name: _decode(each.held) for name, each in fresh.items()}
+        return results, {name: _decode(each.held) for name, each in fresh.items()}
 
 
 def _unexpired(held: bytes, now: float) -> bytes:
@@ -147,7 +147,7 @@ def _unexpired(held: bytes, now: float) -> bytes:
     return b"" if entry and entry[0] <= now else held
 
 
-def _decode(held: bytes) -> Entry | None:
+def _decode(held: bytes) -> TableEntry | None:
     if held:
         with suppress(ValueError, TypeError):
             expiry, value = json.loads(held)

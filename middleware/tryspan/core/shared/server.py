@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .options import needs_extra
+from ..options import needs_extra
 
 with needs_extra("redis"):
     import redis
@@ -91,7 +91,7 @@ def _sha1(data: bytes) -> str:
 _SCRIPT_ID = _sha1(_SCRIPT.encode())
 
 
-class Step(NamedTuple):
+class Change(NamedTuple):
     name: str
     held: bytes
     """What the entry is believed to be. Empty: there is none, or it has expired."""
@@ -132,14 +132,14 @@ class Server:
         """The server's time, which is the only one that all machines agree on."""
         return time.time() + self.skew
 
-    def swap(self, scope: str, now: float, steps: Iterable[Step], *, lease: bool) -> Swap:
-        """Take all the steps or none. `now`, at which they were worked out, must be close to the server's time.
+    def swap(self, scope: str, now: float, changes: Iterable[Change], *, lease: bool) -> Swap:
+        """Make all the changes or none. `now`, at which they were worked out, must be close to the server's time.
 
         With `lease`, a refusal holds off other processes until this one's next swap, or for 0.1 s.
         """
         if self._client is None:
-            self._meet()
-        words = [word for name, held, action in steps for word in (name, held and _sha1(held)[:16], action)]
+            self._connect()
+        words = [word for name, held, action in changes for word in (name, held and _sha1(held)[:16], action)]
         arguments = (1, self._prefix + scope, now, self._token, int(lease), *words)
         sent = time.time()
         try:
@@ -147,7 +147,7 @@ class Server:
         except NoScriptError:
             milliseconds, is_done, is_leased, *newer = self._client.eval(_SCRIPT, *arguments)
         except RedisClusterException:  # no known node answers, but the URL may lead to a new one
-            self._meet()
+            self._connect()
             raise
         # The server read its clock while the request was out, so the skew changes only as far as that proves it wrong.
         self.skew = min(max(self.skew, milliseconds / 1000 - time.time()), (milliseconds + 1) / 1000 - sent)
@@ -157,7 +157,7 @@ class Server:
     def close(self) -> None:
         (self._client or self._first).close()
 
-    def _meet(self) -> None:
+    def _connect(self) -> None:
         """Any node of a cluster refuses two keys of different slots. INFO would tell too, but needs a wider ACL."""
         try:
             self._first.exists(self._prefix + "{a}", self._prefix + "{b}")

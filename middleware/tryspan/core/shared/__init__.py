@@ -1,0 +1,1 @@
+"""The store on Valkey or Redis, for `state=`. Nothing here is imported without it."""
