@@ -112,3 +112,16 @@ async def test_a_log_line_leads_to_its_trace(chat, caplog, last, event):
     for each in caplog.records:
         wanted = {"trace_id": record.trace_id, "tryspan.prompt.version": "v3", "ten\nant": "a\nb"}
         assert wanted.items() <= each.tryspan.items() and record.trace_id in each.message and "\n" not in each.message
+
+
+async def test_a_keys_function_that_has_given_nothing_shows_no_key(chat):
+    client = chat.wrap(keys=list)
+    assert (await chat.record(client)).stop_reason == "keys_exhausted"
+    assert states(client) == []  # and not the client's own, which is never sent
+
+
+def test_the_gauge_counts_the_keys_of_a_copy_with_another_pool(provider):
+    reader = InMemoryMetricReader()
+    client = tryspan.wrap(provider.openai(), keys=KEYS[:2], meter_provider=MeterProvider([reader]))
+    copy = tryspan.with_options(client, keys=KEYS[1:])
+    assert points(reader, "tryspan.keys", "tryspan.key.state") == {"ok": 5} and len(states(copy)) == 4

@@ -48,6 +48,16 @@ def health_of(chain: Chain, setups: Iterable[TargetSetup]) -> list[Json]:
     return [_health(chain, store, setup, traffic) for setup in list(setups) or seen.values()]
 
 
+def _keys_of(chain: Chain, setup: TargetSetup) -> tuple[Credential, ...]:
+    """The target's pool, or else its client's own key."""
+    pool = setup.target.keys
+    if pool is None and (layer := next((each for each in chain.middlewares if isinstance(each, Keys)), None)):
+        if layer.has_source:  # the client's own is never sent, also while the function has given none
+            return layer.pool
+        pool = layer.pool
+    return pool or ((setup.own_key,) if setup.own_key else ())
+
+
 def _health(chain: Chain, store: Store, setup: TargetSetup, traffic: list[Traffic]) -> Json:
     target = setup.target
     here = [each for each in traffic if each.target.origin == target.origin]
@@ -55,11 +65,8 @@ def _health(chain: Chain, store: Store, setup: TargetSetup, traffic: list[Traffi
     peek = partial(store.peek, takeover.current.clock or chain.clock, target.origin)
     has_breaker = any(isinstance(each, Breaker) for each in chain.middlewares)
     is_open = has_breaker and any(peek(partial(is_down, each.endpoint)) for each in own)
-    keys = target.keys
-    if keys is None:
-        keys = next((each.pool for each in chain.middlewares if isinstance(each, Keys)), ())
-    states = []
-    for key in keys or filter(None, [setup.own_key]):
+    keys, states = _keys_of(chain, setup), []
+    for key in keys:
         state, seconds = peek(partial(bench_of, key, [each.model for each in own]))
         last = max((each for each in here if each.last_key == key.id), key=lambda each: each.last_ended, default=None)
         refusal = last.last_refusal if last and len(keys) < 2 else None  # a lone key is never benched

@@ -42,3 +42,8 @@ def test_misuse_is_named():
         tryspan.tool(lambda: (yield))
     with pytest.raises(TypeError, match="name"), tryspan.tool():
         pass
+
+
+def test_a_function_that_is_given_with_options_keeps_them(llm_spans):
+    tryspan.tool(len, call_id="c1", operation=tryspan.operation("t"))([])
+    llm_spans.assert_tool(name="len", call_id="c1", operation_id="t")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import iscoroutinefunction
 
 
 def check_number(name: str, value: object, *, optional: bool = True, unit: str = "a number of seconds") -> None:
@@ -27,6 +28,11 @@ def check_count(name: str, value: object, *, optional: bool = True) -> None:
 def check_type(name: str, value: object, kind: type, *, optional: bool = True) -> None:
     if not (isinstance(value, kind) or (value is None and optional)):
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def is_async(function: object) -> bool:
+    """Also of an object whose `__call__` is a coroutine function."""
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
 @contextmanager

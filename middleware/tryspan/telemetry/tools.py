@@ -13,7 +13,7 @@ from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.dialect import MAX_CHARS
 from ..core.operations import CURRENT, Operation, new_id
-from ..core.options import check_type
+from ..core.options import check_type, is_async
 from ..core.spans import SCOPE, end_span, start_span
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,8 +78,7 @@ class ToolSpan:
             with ToolSpan(name, self._call_id, self._tracer, self._operation):
                 return await function(*args, **kwargs)
 
-        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-        return cast(F, wraps(function)(run_async if is_async else run))
+        return cast(F, wraps(function)(run_async if is_async(function) else run))
 
 
 @overload
@@ -104,7 +103,7 @@ def tool(
     `call_id` is that of the model's call of the tool. `operation` is for code that runs outside its block.
     """
     if callable(name):
-        return ToolSpan(None)(name)
+        return tool(call_id=call_id, operation=operation, tracer_provider=tracer_provider)(name)
     check_type("name", name, str)
     check_type("call_id", call_id, str)
     check_type("operation", operation, Operation)

@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.sdks import KEYS, Sdk
+from support.sdks import KEYS, Sdk, eventually
 
 import tryspan
+from tryspan.middlewares.keys import source
 from tryspan.testing import faults
 
 
@@ -104,3 +107,51 @@ async def test_setting_api_key_does_not_bypass_the_pool_in_silence(api, sync, pr
     for each in (unpooled, client.with_options(api_key=KEYS[3]), tryspan.with_options(client, keys=KEYS[2:3])):
         await sdk.ask(each)
     assert sdk.keys_used == [4, 3, 2]
+
+
+def test_first_calls_from_several_threads_all_wait_for_the_one_load(fake_llm, monkeypatch):
+    start = source.KeySource._start
+    monkeypatch.setattr(source.KeySource, "_start", lambda *args: time.sleep(0.05) or start(*args))  # a thread switch
+    fake_llm.always("Hello")
+    vault = Vault(KEYS[0])
+    create = tryspan.wrap(fake_llm.openai(), keys=vault).responses.create
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda _: create(model="m", input="Hi").output_text, range(4))) == ["Hello"] * 4
+    assert len(vault.threads) == 1
+
+
+async def test_a_load_that_hung_does_not_bring_old_keys_back(chat, monkeypatch):
+    monkeypatch.setattr(source, "_HUNG_SECONDS", 0.2)
+    release, threads = threading.Event(), []
+
+    def load():
+        threads.append(threading.current_thread())
+        return KEYS[1:2] if len(threads) > 1 else release.wait(10) and KEYS[:1]
+
+    chat.provider.always("Hello")
+    client = chat.wrap(keys=load)
+    assert (await chat.record(client)).stop_reason == "keys_exhausted"
+    chat.provider.clock.advance(5)
+    await chat.ask(client)
+    release.set()
+    threads[0].join()
+    await chat.ask(client)
+    assert chat.keys_used == [1, 1]
+
+
+def test_a_load_that_ended_with_its_event_loop_is_made_again(provider, spans):
+    sdk, seconds = Sdk("chat", False, provider, spans), [0, 60]
+
+    async def load():
+        await asyncio.sleep(seconds.pop())
+        return KEYS[:1]
+
+    async def leave_early():
+        call = asyncio.ensure_future(sdk.ask(client))
+        await eventually(lambda: len(seconds) == 1)
+        call.cancel()
+
+    provider.always("Hello")
+    client = sdk.wrap(keys=load)
+    asyncio.run(leave_early())
+    assert asyncio.run(sdk.ask(client)) == "Hello"

@@ -41,6 +41,10 @@ class Keys(Layer):
     def pool(self) -> tuple[Credential, ...]:
         return self._source.keys if self._source else self._fixed
 
+    @property
+    def has_source(self) -> bool:
+        return self._source is not None
+
     def __call__(self, call: Call, next: Next) -> Awaitable[Reply]:
         if self._source and call.target.keys is None:
             return _with_source(call, next, self._source, self._is_paced)
