@@ -21,6 +21,7 @@ from .clock import Signal
 class _Waiter:
     started: float
     number: int
+    call: Call = field(compare=False)
     is_too_late: Callable[[float], bool] = field(compare=False)
     signal: Signal | None = field(compare=False, default=None)
     is_waiting: bool = field(compare=False, default=True)
@@ -48,7 +49,7 @@ class Line:
             return True
         clock, arrived = call.clock, call.clock.now()
         started, traffic = call.journal.started, call.traffic
-        waiter = _Waiter(started, next(self._numbers), partial(traffic.is_too_late, started, call.timeout))
+        waiter = _Waiter(started, next(self._numbers), call, partial(traffic.is_too_late, started, call.timeout))
         with self._lock:
             self.length += 1
             traffic.waiting.add(token := object())
@@ -71,10 +72,10 @@ class Line:
                 waiter.is_waiting = False
                 self._choose_front(clock.now())
 
-    def wake(self, *_: object) -> None:
-        """Have the call at the front ask again now."""
+    def wake(self, *_: object, unless: Call | None = None) -> None:
+        """Have the call at the front ask again now, `unless` it is that one."""
         with self._lock:
-            if self._front and self._front.signal:
+            if self._front and self._front.signal and self._front.call is not unless:
                 self._front.signal.set()
 
     def _choose_front(self, now: float, asking: _Waiter | None = None) -> bool:

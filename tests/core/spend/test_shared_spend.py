@@ -144,3 +144,15 @@ def test_format_1_opens(server):
     call = dollar_calls(shared)
     assert [call(), call(), shared.spent] == [True, False, pytest.approx(4.5)]
     assert json.loads(server.admin.hget(KEY, "spent")) == [4102444800, [pytest.approx(4.5), 1305]]
+
+
+@pytest.mark.parametrize(("seconds", "spent"), [(0, 2), (86_401, 1)])
+def test_what_was_spent_before_it_had_a_server_counts_only_within_its_period(server, seconds, spent):
+    provider, shared = FakeLLM(), SpendLimit(cost=9, period=86_400, name="tenant-a")
+    provider.always(replies.text("Hello", usage=(5, 100)))
+    prices = {"m": Price(input=0, output=10_000)}
+    for state in (None, server.url):
+        client = tryspan.wrap(provider.openai(), spend_limit=shared, prices=prices, state=state, clock=provider.clock)
+        client.chat.completions.create(model="m", messages=MESSAGES, max_tokens=100)
+        provider.clock.advance(seconds)
+    assert shared.spent == pytest.approx(spent)

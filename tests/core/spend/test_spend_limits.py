@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -11,7 +12,8 @@ from support.sdks import MESSAGES, Sdk, close, done
 
 import tryspan
 from tryspan import Fallback, Price, Retry, SpendLimit
-from tryspan.testing import faults, replies
+from tryspan.core.spend.account import Account
+from tryspan.testing import FakeLLM, faults, replies
 
 PRICES = {"m": Price(input=0, output=10_000)}
 DOLLAR = replies.text("Hello", usage=(5, 100), latency=1)
@@ -160,3 +162,41 @@ def test_under_the_fixture_a_limit_starts_fresh(fake_llm, _run):
 def test_a_bad_limit_is_named(options, why):
     with pytest.raises((TypeError, ValueError), match=why):
         SpendLimit(**options)
+
+
+def test_a_reservation_that_is_withdrawn_wakes_the_call_that_it_kept_waiting(monkeypatch):
+    provider, limit = FakeLLM(clock=tryspan.Clock()), SpendLimit(tokens=1000)
+    provider.always("Hello")
+    client = tryspan.wrap(provider.openai(timeout=5), spend_limit=limit)
+    note, paused, resume, is_preempted = Account.note_period, threading.Event(), threading.Event(), threading.local()
+    early_began, early_may_go = threading.Event(), threading.Event()
+
+    def note_slowly(*args):
+        if vars(is_preempted).pop("once", False):
+            paused.set()
+            resume.wait(10)
+        note(*args)
+
+    async def hold_up(call, next):
+        early_began.set()
+        early_may_go.wait(10)
+        return await next(call)
+
+    def ask(client, *, preempted=False):
+        is_preempted.once = preempted
+        return client.responses.create(model="m", input="Hi").output_text
+
+    monkeypatch.setattr(Account, "note_period", note_slowly)
+    stream = client.responses.create(model="m", input="Hi", stream=True)
+    with ThreadPoolExecutor(2) as threads:
+        early = threads.submit(ask, tryspan.with_options(client, middleware=[hold_up]))
+        early_began.wait(10)
+        late = threads.submit(ask, client, preempted=True)
+        paused.wait(10)  # it has reserved behind the stream, and will withdraw
+        stream.close()
+        early_may_go.set()
+        while not tryspan.status(client)["targets"][0]["queued"]:
+            time.sleep(0.001)
+        time.sleep(0.05)  # for the early call to look once more, and go to sleep
+        resume.set()
+        assert [early.result(), late.result()] == ["Hello"] * 2

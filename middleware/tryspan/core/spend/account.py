@@ -92,10 +92,10 @@ class Account:
                 self._tally, self.surplus = (os.urandom(6).hex(), NOTHING), NOTHING
             self._ends = balance.now + balance.seconds_left
 
-    def take_over(self, other: Account) -> None:
-        """Go on from what was spent before the limit had a server."""
+    def carry_over(self, spent: Amount) -> None:
+        """Add what was spent in this period before the limit had a server."""
         with self._lock:
-            self._tally = self._tally[0], self._tally[1].plus(other._tally[1])
+            self._tally = self._tally[0], self._tally[1].plus(spent)
 
     # Policies
 

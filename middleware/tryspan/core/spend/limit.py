@@ -72,7 +72,7 @@ class SpendLimit:
             with self._own.store.lock:
                 if not self._shared:
                     self._shared = _shared_account(state, self.name, self.period)
-                    self._shared.take_over(self._own)
+                    self._shared.carry_over(self._own.store.peek(clock, "", self._own.spent))
         return self._shared or self._own
 
 

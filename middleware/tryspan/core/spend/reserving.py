@@ -72,7 +72,7 @@ class RequestReservations:
             if not any(limit.is_reached_by(taken) for limit in limits):
                 _RENEWER.watch(account, call)
                 return 0.0
-            self._settle(*self._held.pop(), Amount(), wakes=False)
+            self._settle(*self._held.pop(), Amount(), is_withdrawn=True)
             for limit in limits:
                 if limit.is_reached_by(balance.spent):
                     raise _refusal(f"{limit!r} is used up", (limit.period and balance.seconds_left) or None)
@@ -84,11 +84,11 @@ class RequestReservations:
         if not await _line_of(account).wait(call, try_turn, call.clock.now() + seconds):
             raise _refusal(f"calls under way had reserved the rest of {limits[0]!r} for as long as this one could wait")
 
-    def _settle(self, account: Account, reservation: Reservation, charged: Amount, wakes: bool = True) -> None:
+    def _settle(self, account: Account, reservation: Reservation, charged: Amount, is_withdrawn: bool = False) -> None:
         account.settle(reservation, charged)
         account.store.tell(self._call, account.scope, account.update)
-        if wakes:
-            _line_of(account).wake()
+        # A reservation that is only withdrawn may have kept another thread's call waiting. It must not wake its own.
+        _line_of(account).wake(unless=self._call if is_withdrawn else None)
 
 
 def _line_of(account: Account) -> Line:
