@@ -139,3 +139,34 @@ def test_a_ledger_waits_for_another_run_on_the_fake_clock(fake_llm, tmp_path):
             ledger.run("key", refund)
         finish.set()
         assert (first.result(), fake_llm.clock.elapsed) == (True, pytest.approx(5))
+
+
+@pytest.mark.parametrize(("in_thread", "in_task"), [(1, 100), (100, 1)])
+async def test_a_thread_and_a_task_wait_side_by_side(fake_llm, in_thread, in_task):
+    clock = fake_llm.clock
+
+    async def pause():
+        await clock.pause(in_task)
+        return clock.elapsed
+
+    blocked = asyncio.to_thread(lambda: clock.block(in_thread) or clock.elapsed)
+    assert await asyncio.gather(blocked, pause()) == [in_thread, in_task]
+
+
+@pytest.mark.filterwarnings("ignore:Inheritance class")
+async def test_an_unwrapped_interaction_fails_the_test_too(sync, provider, spans):
+    sdk = Sdk("gemini", sync, provider, spans)
+    provider.always(answer := replies.http(json={"status": "completed"}))
+
+    async def interact(client):
+        return (await done((client if sync else client.aio).interactions.create(model="m", input="Hi"))).status
+
+    with serve(lambda http: http.play(provider)) as server:
+        bare = sdk.bare_at(server.url)
+        with pytest.raises(UnwrappedClient, match=r"Client for 127\.0\.0\.1"), FakeLLM(), suppress(Exception):
+            await interact(bare)
+        with FakeLLM(answer) as fake_llm:
+            assert await interact(tryspan.wrap(bare)) == await interact(sdk.bare()) == "completed"
+            assert not server.requests
+            assert await interact(fake_llm.allow(bare)) == "completed" and len(server.requests) == 1
+        await sdk.close(bare)

@@ -30,6 +30,8 @@ class Seam:
     resources: tuple[str, ...] = ()
     """Modules that are slow to import, so that `instrument` patches them only once the SDK has loaded them."""
 
+    other_senders: tuple[str, ...] = ()
+    """Modules that send requests in a way of their own, and that the SDK loads on first use."""
     route_of = staticmethod(route_of)
 
     def check(self, client: Any) -> None:
@@ -79,13 +81,20 @@ class Seam:
         """A bare client, on what `http_client` makes of the SDK's httpx package and of `blocking`."""
         raise NotImplementedError
 
-    def senders(self) -> Iterator[tuple[type, str]]:
-        """The methods that any client, wrapped or not, calls just before it sends a request."""
+    def senders(self, module: Any) -> Iterator[tuple[type, str]]:
+        """The methods that any client, wrapped or not, calls just before it sends a request.
+
+        `module` is the package, or one of `other_senders`.
+        """
         raise NotImplementedError
 
     def sender_of(self, client: Any) -> tuple[Any, str]:
         """The HTTP client and a name, of a client or of the object on which one of `senders` was called."""
         raise NotImplementedError
+
+    def http_clients_of(self, client: Any) -> list[Any]:
+        """All that `sender_of` may give for a request of this client."""
+        return [self.sender_of(client)[0]]
 
     def require(self, thing: Any, *names: str) -> None:
         if missing := [name for name in names if not hasattr(thing, name)]:

@@ -138,7 +138,7 @@ class StainlessSeam(Seam):
             yield patch(owner, name, hook, retired, adopt if name == "request" else is_adopted)
         yield from patches_of(self.clients, CLIENT_HOOKS, retired)
 
-    def senders(self) -> Iterator[tuple[type, str]]:
+    def senders(self, module: Any) -> Iterator[tuple[type, str]]:
         owners = (kind for client in self.clients for kind in client.__mro__ if "_build_request" in vars(kind))
         return ((kind, "_build_request") for kind in set(owners))
 

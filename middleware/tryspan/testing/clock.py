@@ -16,6 +16,7 @@ from ..core.clock import Clock
 from .threads import POLL_SECONDS, OtherThreads
 
 _SETTLING_TURNS = 12  # turns of the event loop in which other tasks can reach their own next wait
+_STUCK_SECONDS = 0.2  # an event loop that has not turned for this long is blocked, and its tasks hold up no thread
 
 
 class FakeClock(Clock):
@@ -27,6 +28,8 @@ class FakeClock(Clock):
         self._lock = threading.Condition()
         self._blocked: dict[int, tuple[float, threading.Event]] = {}
         """For each thread that waits: until when, and what would end the wait early."""
+        self._loops: dict[int, tuple[float, float]] = {}
+        """For each thread whose event loop has tasks asleep: when the first is due, and the real time of saying so."""
         self._others, self._last_to_block = OtherThreads(), 0
         self._order = count()
         self._task_was_woken = False
@@ -72,7 +75,12 @@ class FakeClock(Clock):
                 del self._blocked[ident]
 
     def _is_next(self, due: float) -> bool:
-        return all(other >= due and not event.is_set() for other, event in self._blocked.values())
+        """Whether no other thread, and no task of another thread's loop, is to go on before `due`."""
+        ident, lately = threading.get_ident(), time.monotonic() - _STUCK_SECONDS
+        loops = [first for thread, (first, at) in self._loops.items() if thread != ident and at > lately]
+        return min(loops, default=inf) >= due and all(
+            other >= due and not event.is_set() for other, event in self._blocked.values()
+        )
 
     async def pause(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -93,6 +101,8 @@ class FakeClock(Clock):
         sleepers = self._sleepers[loop]
         if not sleepers:
             del self._sleepers[loop]
+            with self._lock:
+                self._loops.pop(threading.get_ident(), None)
             return
         if self._task_was_woken:
             self._task_was_woken, turns = False, _SETTLING_TURNS
@@ -100,8 +110,9 @@ class FakeClock(Clock):
             heapq.heappop(sleepers)
         if sleepers and not turns:
             with self._lock:
-                is_alone = self._others.are_idle(self._blocked)
-            if not is_alone:  # a task may be waiting for one of those threads
+                self._loops[threading.get_ident()] = sleepers[0][0], time.monotonic()
+                may_go = self._others.are_idle(self._blocked) and self._is_next(sleepers[0][0])
+            if not may_go:  # a task may be waiting for one of those threads
                 loop.call_later(POLL_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
                 return
             due, _, woken = heapq.heappop(sleepers)

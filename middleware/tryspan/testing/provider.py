@@ -62,10 +62,11 @@ class FakeLLM(Script):
 
     def allow(self, client: C) -> C:
         """Let a client that is not wrapped, and its copies, send real requests."""
-        http, name = seam_of(client).sender_of(client)
+        seam = seam_of(client)
+        http, name = seam.sender_of(client)
         if wiring_of(http):
             raise TypeError(f"{name} is wrapped, and so always scripted; allow the client that it was made from")
-        self._allowed.append(unproxied(http))
+        self._allowed.extend(map(unproxied, seam.http_clients_of(client)))
         return client
 
     def __enter__(self) -> Self:

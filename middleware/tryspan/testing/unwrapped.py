@@ -19,12 +19,18 @@ _NEVER = Event()
 def watch_senders() -> None:
     """Once, and for good: outside a `FakeLLM` block the patches do nothing. No SDK is imported for it."""
     for package in SEAMS:
-        wrapt.register_post_import_hook(partial(_patch, package), package)
+        wrapt.register_post_import_hook(partial(_watch_sdk, package), package)
 
 
-def _patch(package: str, _module: object) -> None:
+def _watch_sdk(package: str, module: object) -> None:
     seam = seam_named(package)
-    for kind, name in seam.senders():
+    _patch(seam, module)
+    for name in seam.other_senders:
+        wrapt.register_post_import_hook(partial(_patch, seam), name)
+
+
+def _patch(seam: Seam, module: object) -> None:
+    for kind, name in seam.senders(module):
         setattr(*patch(kind, name, partial(_checked, seam), _NEVER))
 
 

@@ -48,6 +48,7 @@ _USUAL_ATTEMPTS = 3
 class GeminiSeam(Seam):
     package = "google.genai"
     apis = (GENERATE_CONTENT,)
+    other_senders = ("google.genai._gaos.basesdk",)  # a generated SDK inside this one, for `interactions` and the like
 
     def check(self, client: Any) -> None:
         if not isinstance(client, genai.Client):
@@ -135,11 +136,19 @@ class GeminiSeam(Seam):
         clients = {"httpx_client": http_client(httpx, True), "httpx_async_client": http_client(httpx, False)}
         return genai.Client(http_options=given.model_copy(update=clients), **{"vertexai": False, **options})
 
-    def senders(self) -> Iterator[tuple[type, str]]:
-        kind = genai.client.BaseApiClient  # type: ignore[attr-defined]
-        return ((kind, name) for name in ("_request_once", "_async_request_once"))
+    def senders(self, module: Any) -> Iterator[tuple[type, str]]:
+        if module is genai:
+            return ((module.client.BaseApiClient, name) for name in ("_request_once", "_async_request_once"))
+        name = "_build_request_with_client"
+        return ((kind, name) for kind in vars(module).values() if isinstance(kind, type) and name in vars(kind))
+
+    def http_clients_of(self, client: Any) -> list[Any]:
+        return [client._api_client._httpx_client, client._api_client._async_httpx_client]
 
     def sender_of(self, client: Any) -> tuple[Any, str]:
+        if settings := getattr(client, "sdk_configuration", None):
+            http = getattr(settings, "async_client", None) or settings.client
+            return http, f"genai.Client for {urlsplit(settings.server_url).hostname}"
         api = getattr(client, "_api_client", client)
         return api._httpx_client, f"genai.Client for {urlsplit(api._http_options.base_url).hostname}"
 
