@@ -153,6 +153,17 @@ async def test_a_thread_and_a_task_wait_side_by_side(fake_llm, in_thread, in_tas
     assert await asyncio.gather(blocked, pause()) == [in_thread, in_task]
 
 
+def test_the_event_loops_of_two_threads_wait_side_by_side(fake_llm):
+    async def pause(seconds):
+        both.wait()
+        await fake_llm.clock.pause(seconds)
+        return fake_llm.clock.elapsed
+
+    both = threading.Barrier(2)
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(lambda seconds: asyncio.run(pause(seconds)), (100, 1))) == [100, 1]
+
+
 @pytest.mark.filterwarnings("ignore:Inheritance class")
 async def test_an_unwrapped_interaction_fails_the_test_too(sync, provider, spans):
     sdk = Sdk("gemini", sync, provider, spans)

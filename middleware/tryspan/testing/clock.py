@@ -29,7 +29,7 @@ class FakeClock(Clock):
         self._blocked: dict[int, tuple[float, threading.Event]] = {}
         """For each thread that waits: until when, and what would end the wait early."""
         self._loops: dict[int, tuple[float, float]] = {}
-        """For each thread whose event loop has tasks asleep: when the first is due, and the real time of saying so."""
+        """For each thread whose event loop waits for other threads: when its first task is due, and its last poll."""
         self._others, self._last_to_block = OtherThreads(), 0
         self._order = count()
         self._task_was_woken = False
@@ -66,7 +66,7 @@ class FakeClock(Clock):
                 self._others.expect_moves()
             try:
                 while self.elapsed < due and not event.is_set():
-                    if due < inf and self._is_next(due) and self._others.are_idle(self._blocked):
+                    if due < inf and self._may_move_to(due):
                         self.elapsed = due
                         self._lock.notify_all()
                     else:
@@ -74,13 +74,12 @@ class FakeClock(Clock):
             finally:
                 del self._blocked[ident]
 
-    def _is_next(self, due: float) -> bool:
-        """Whether no other thread, and no task of another thread's loop, is to go on before `due`."""
+    def _may_move_to(self, due: float) -> bool:
+        """Whether every other thread is waiting, and neither it nor a task of its event loop is due sooner."""
         ident, lately = threading.get_ident(), time.monotonic() - _STUCK_SECONDS
-        loops = [first for thread, (first, at) in self._loops.items() if thread != ident and at > lately]
-        return min(loops, default=inf) >= due and all(
-            other >= due and not event.is_set() for other, event in self._blocked.values()
-        )
+        loops = {thread: first for thread, (first, at) in self._loops.items() if thread != ident and at > lately}
+        is_next = all(other >= due and not event.is_set() for other, event in self._blocked.values())
+        return is_next and min(loops.values(), default=inf) >= due and self._others.are_idle({*self._blocked, *loops})
 
     async def pause(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -98,25 +97,25 @@ class FakeClock(Clock):
             self._task_was_woken = True
 
     def _wake_next(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
-        sleepers = self._sleepers[loop]
-        if not sleepers:
-            del self._sleepers[loop]
-            with self._lock:
-                self._loops.pop(threading.get_ident(), None)
-            return
-        if self._task_was_woken:
+        sleepers, ident = self._sleepers[loop], threading.get_ident()
+        if self._task_was_woken and sleepers:
             self._task_was_woken, turns = False, _SETTLING_TURNS
         while sleepers and sleepers[0][2].done():
             heapq.heappop(sleepers)
-        if sleepers and not turns:
+        if not sleepers:
+            del self._sleepers[loop]
             with self._lock:
-                self._loops[threading.get_ident()] = sleepers[0][0], time.monotonic()
-                may_go = self._others.are_idle(self._blocked) and self._is_next(sleepers[0][0])
-            if not may_go:  # a task may be waiting for one of those threads
-                loop.call_later(POLL_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
-                return
-            due, _, woken = heapq.heappop(sleepers)
+                self._loops.pop(ident, None)
+            return
+        if not turns:
+            due, _, woken = sleepers[0]
             with self._lock:
+                if not self._may_move_to(due):  # a task may be waiting for one of those threads
+                    self._loops[ident] = due, time.monotonic()
+                    loop.call_later(POLL_SECONDS, self._wake_next, loop, _SETTLING_TURNS)
+                    return
+                self._loops.pop(ident, None)
                 self.elapsed = max(self.elapsed, due)
+            heapq.heappop(sleepers)
             woken.set_result(None)
         loop.call_soon(self._wake_next, loop, turns - 1 if turns else _SETTLING_TURNS)
