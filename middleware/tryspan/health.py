@@ -20,7 +20,7 @@ from .middlewares.keys.pool import bench_of
 
 
 class TargetSetup(NamedTuple):
-    """One of a client's targets, as it was set up."""
+    """One of a client's targets, as `wrap` was given it."""
 
     target: Target
     model: str | None

@@ -183,7 +183,7 @@ def _wrapped(client: C, changes: Mapping[str, Any], earlier: Wiring | None = Non
     wiring = wiring_for(client, changes.get("keys") is not None)
     if changes.get("keys") is not None:
         wiring = wiring.replace(pooled_as=(getattr(client, "api_key", None),))
-    if earlier:  # a copy that has left the pool, with another key or URL, must not find its way back in
+    if earlier:  # a copy with a key or URL of its own stays outside the pool, unless `keys` is given anew
         pool = wiring if "keys" in changes else earlier
         wiring = earlier.replace(chain=chain, options=options, home=pool.home, pooled_as=pool.pooled_as)
     wrapped: C = seam.wrapped(client, wiring)

@@ -35,7 +35,7 @@ class StoredBody(Body):
 
 
 class JudgedBody(Body):
-    """A stream that knows what it has said, and when it has ended."""
+    """A stream whose events are checked as they pass, so that it knows its outcome and when it has ended."""
 
     ended = False
     failure: Failure | None = None

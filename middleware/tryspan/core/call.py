@@ -16,7 +16,7 @@ from .request import BaseCall
 from .retry_hooks import RetryHooks
 from .store import ExpiringTable, Store
 from .traffic import Traffic, traffic_of
-from .values import KEY_FAULTS, TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
+from .values import TRANSIENT, Advice, Category, Failure, Frozen, Outcome, StopReason
 
 T = TypeVar("T")
 MAX_WAIT_SECONDS = 120.0
@@ -68,7 +68,7 @@ class Call(BaseCall):
     max_attempts: int = 3
     """The client's own setting, for a `Retry` that has none."""
     attempts_left: int = 0
-    """After this one. A loop that does not say so has each attempt treated as its last."""
+    """After this one. The retry loop sets it; if yours does not, each attempt counts as the last."""
     backoff_left: float = 0.0
     """The seconds that the loop would wait between those attempts."""
     max_wait: float = MAX_WAIT_SECONDS
@@ -149,13 +149,13 @@ class Call(BaseCall):
         return hinted if is_providers_error else hinted.replace(retry_after=None)  # healthy replies have it too
 
     def failed(self, reply: Reply, failure: Failure) -> Reply:
-        """`reply` with a failure that has just been found: as the user's rules see it, and with the first advice."""
+        """`reply` with a failure that has just been found: after the user's `classify`, and with advice."""
         reply = reply.replace(failure=failure, body=None)
         if self.classify and failure is not CANCELLED and (category := self.classify(reply)) is not None:
             if category not in tuple(Category):
                 raise TypeError(f"classify must return a tryspan.Category or None, not {category!r}")
             failure = failure.replace(category=Category(category), from_intermediary=False, may_pass=False)
-        if failure.category in KEY_FAULTS and not failure.from_intermediary:
+        if failure.is_key_fault:
             stop: StopReason | None = StopReason.KEYS_EXHAUSTED  # unless a layer above has another key
         elif failure.final or not (failure.category in TRANSIENT or failure.may_pass):
             stop = StopReason.NOT_RETRYABLE
@@ -165,13 +165,13 @@ class Call(BaseCall):
         return reply.replace(failure=failure).advised(advice)
 
     def held_back(self, why: Failure, advice: Advice | None = None) -> Reply:
-        """The reply of a layer that does not send the request. The provider's last error tells more than `why`."""
+        """The reply of a layer that does not send the request. An earlier error of the call replaces `why`."""
         reply, attempts = Reply(failure=why), [each for each in self.journal.attempts if self._may_lend_error(each)]
         if attempts and (last := attempts[-1]).failure:
             reply = Reply(last.status, last.headers, last.error_content, failure=last.failure, earlier=last)
         return reply.advised(advice or Advice(stop=why.stop_reason))
 
     def _may_lend_error(self, attempt: Attempt) -> bool:
-        """Whether its error could be this target's. The first target's is never another's."""
+        """Whether its error may stand for this target's: it is this target's, or a fallback has the same dialect."""
         other = attempt.call
         return other.target.index == self.target.index or (self.target.index > 0 and other.dialect is self.dialect)

@@ -18,7 +18,7 @@ from .journal import Attempt, Journal, Listener
 from .layer import Layer, Middleware, Transport
 from .links import end_if_judged, link
 from .listeners import Callbacks
-from .operations import CURRENT, new_id
+from .operations import CURRENT, span_attributes_of
 from .records import remember
 from .request import BaseCall
 from .spend.limit import SpendLimit, limits_in
@@ -97,7 +97,7 @@ class Chain:
         operation = call.operation or CURRENT.get()
         seconds = min(self._time_limit, operation.time_left()) if operation else self._time_limit
         opening = call.replace(operation=None) if call.operation else call  # or the two would keep each other alive
-        attributes = operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}
+        attributes = span_attributes_of(operation)
         journal = Journal(opening, clock, attributes, self._callbacks, self._prices)
         if operation:
             operation.enrol(journal)
@@ -151,7 +151,7 @@ class Chain:
 
 
 def _reason_not_to_send(call: Call) -> Failure | None:
-    """The promises that hold under any retry loop."""
+    """What is never sent, whichever retry loop asks: after a close or the deadline, or if it could act twice."""
     if call.journal.over:
         return CANCELLED
     if call.time_left() <= 0:
@@ -187,7 +187,7 @@ def _is_the_same_request(call: Call, earlier: Attempt) -> bool:
 
 
 def _is_in_doubt(attempt: Attempt) -> bool:
-    """It may have had an effect, and the caller has no answer that says so."""
+    """Whether it may have had a side effect, though no answer came."""
     if attempt.outcome.state in FINISHED or attempt.outcome.state is State.ACCEPTED:
         return False
     return not (attempt.failure and attempt.failure.not_acted_on) and not attempt.call.repeatable

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .journal import Journal
 from .spend.charges import total_of
-from .values import CallRecord, State, Usage
+from .values import CallRecord, State, total_usage
 
 
 def joined_record(journals: Sequence[Journal]) -> CallRecord:
@@ -15,8 +15,7 @@ def joined_record(journals: Sequence[Journal]) -> CallRecord:
     records = [journal.record for journal in journals]
     last = records[-1]
     text = "".join(each.text or each.partial_text for each in records)
-    counts = [each.usage.counts for each in records if each.usage]
-    totals = [sum(column) for column in zip(*counts, strict=True)]
+    usages = [each.usage for each in records if each.usage]
     attempts = [attempt for each in records for attempt in each.attempts]
     calls = tuple([call for journal in journals for call in journal.outcome.tool_calls])
     charge = total_of(journal.charge for journal in journals)
@@ -27,6 +26,6 @@ def joined_record(journals: Sequence[Journal]) -> CallRecord:
         text=None if last.text is None else text,
         partial_text=text if last.text is None else "",
         tool_calls=calls if last.state is State.COMPLETED else (),
-        usage=Usage(totals[0], totals[1], totals[2], totals[3], totals[4]) if counts else None,
+        usage=total_usage(usages) if usages else None,
         attempts=tuple([replace(attempt, number=number) for number, attempt in enumerate(attempts, 1)]),
     )

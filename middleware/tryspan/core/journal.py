@@ -176,7 +176,7 @@ class Journal:
         self.operation_id: str = attributes["tryspan.operation.id"]
         self.prices = prices
         self.pid = os.getpid()
-        """A forked child that ends its copy of the call frees nothing and tells nobody: the call is its parent's."""
+        """The call belongs to this process. Ending it in a forked child releases nothing and tells no listener."""
         self.clock = clock
         self.started = clock.now()
         self.opening = call
@@ -202,7 +202,7 @@ class Journal:
         queued, self._queued_before = self.queued - self._queued_before, self.queued
         attempt = Attempt(self, call, len(self.attempts) + 1, queued)
         if self.attempts and (last := self.attempts[-1]).failure and last.ended is not None:
-            last.plan_retry(max(attempt.started - last.ended - queued, 0.0))  # a loop that announced no wait
+            last.plan_retry(max(attempt.started - last.ended - queued, 0.0))  # if the retry loop did not say
         self.attempts.append(attempt)
         self.callbacks.announce("attempt_started", attempt)
         return attempt

@@ -28,11 +28,11 @@ class _Waiter:
 
 
 class Line:
-    """Calls that can still be answered in time go first; of those, by their attempts left; and then the oldest."""
+    """Calls that can still be answered in time go first. Ties go by attempts left, and then by age."""
 
     def __init__(self, *, spare_attempts_first: bool = False) -> None:
         self.spare_attempts_first = spare_attempts_first
-        """For when the next request may well fail. Otherwise retries go first."""
+        """Set while the next request is likely to fail, so that a call that can afford that goes first."""
         self.length = 0
         self._heaps: dict[tuple[bool, int], list[_Waiter]] = {}
         """By whether the calls are late, and by their attempts left."""

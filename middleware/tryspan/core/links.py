@@ -1,4 +1,4 @@
-"""The joints of a chain. They keep the attempts and the records right, whatever a middleware does."""
+"""Connecting each middleware to the next, so that attempts and records stay right whatever a middleware does."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class _Extension:
     def __init__(self, middleware: Middleware, next: Next, below: Sequence[Layer]) -> None:
         self._middleware, self._next = middleware, next
         self._judges = [layer for layer in below if layer.judges]
-        # With nothing but judges below, it runs for each request, and may be signing the very bytes.
+        # If only reply-reading layers are below, it runs for each request and may sign the bytes, which must then stay.
         self._per_request = len(self._judges) == len(below)
 
     async def __call__(self, call: Call) -> Reply:

@@ -18,7 +18,7 @@ from .options import check_number, check_type
 from .spans import end_span, start_span
 from .spend.charges import total_of
 from .spend.limit import SpendLimit, limits_in
-from .values import CallRecord, Usage
+from .values import CallRecord, Usage, total_usage
 
 C = TypeVar("C")
 Value = str | bool | int | float
@@ -75,9 +75,7 @@ class Operation:
     @property
     def usage(self) -> Usage:
         """All the tokens that were reported, those of failed attempts included."""
-        counts = [attempt.usage.counts for call in self.calls for attempt in call.attempts if attempt.usage]
-        totals: list[Any] = [sum(column) for column in zip(*counts, strict=True)]
-        return Usage(*totals)
+        return total_usage(attempt.usage for call in self.calls for attempt in call.attempts if attempt.usage)
 
     @property
     def cost(self) -> float | None:
@@ -142,6 +140,11 @@ class Operation:
 
     async def __aexit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
+
+
+def span_attributes_of(operation: Operation | None) -> dict[str, Value]:
+    """Work outside any operation gets an ID of its own."""
+    return operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}
 
 
 operation = Operation

@@ -1,5 +1,8 @@
 """Holding back the retries to an endpoint that is down, while a few requests probe it.
 
+A run of failures marks the endpoint as down. A retry then gets a `_Verdict`: now and then it goes as a probe, at gaps
+that grow with the outage, and otherwise it waits or moves to a fallback. An answer ends the outage.
+
 The breaker and the retry budget are each a `Gate`. They differ in what they count, and in who shares the count.
 """
 
@@ -23,7 +26,7 @@ from .values import OUTAGES, Advice, Category, Failure, StopReason
 T = TypeVar("T")
 BREAKER = "health"
 _USUAL_FAILURES = 5
-_FAILURES_BEFORE_SAVING = 60  # so that a program which makes few calls always has all its retries
+_FAILURES_BEFORE_SAVING = 60  # before retries to a long-dead endpoint are held back, so small programs keep all theirs
 _LEAST_PROBE_GAP, _MOST_PROBE_GAP = 0.25, 30.0
 _LEAST_GAP_FOR_A_LAST_ATTEMPT = 2.0
 _PROBE_GAP_SHARE = 0.25  # of the outage so far, so that its end is noticed soon in proportion
@@ -44,7 +47,7 @@ class OutageState(NamedTuple):
     is_down: bool = False
     began: float = 0.0
     proof_from: float = 0.0
-    """Only a request sent since then can show that the run is over."""
+    """An answer ends the run only if its request was sent after this time."""
     failed_at: float = -1e9
     probed_at: float = 0.0
     slowest_failure: float = 0.0
@@ -59,6 +62,7 @@ class _Verdict(Enum):
     SIT_OUT = auto()
     """The endpoint has answered before, so it is worth waiting for."""
     LONG_DOWN = auto()
+    """It has never answered, or has been down for longer than the call may wait."""
 
 
 @dataclass(frozen=True)
@@ -138,12 +142,12 @@ class Gate:
     # Policies
 
     def _verdict(self, call: Call, waiting: int, table: ExpiringTable) -> _Verdict:
-        """`waiting` is how many calls a probe would serve. With 0, this call is not the one to probe."""
+        """`waiting` is how many calls wait for the outage to end. With 0, this call only looks, and never probes."""
         entry, now = f"{self.name} {call.endpoint}", table.now
         health = table.state(entry, _UNKNOWN)
         if not health.is_down:
             return _Verdict.SEND
-        # Errors come back sooner than answers, so a request that has outlived them all is being answered.
+        # Errors come back quickly. If a request has been out for twice as long as the slowest, it is being answered.
         since = health.proof_from if health.has_answered else -inf
         if _under_way(call, table, since, now - 2 * health.slowest_failure - _LEAST_PROBE_GAP):
             table.put(entry, self._recovered(health), _MEMORY_SECONDS)
@@ -158,7 +162,7 @@ class Gate:
         if sits_out and not call.attempts_left and call.last_failure:  # if this probe fails, the call is lost
             due = max(health.probed_at, health.failed_at) + most
         else:
-            # A crowd can spare more probes than a few calls, whose attempts must last.
+            # Each probe costs a call one attempt, so probe more often when many calls wait.
             crowd = (waiting or 1) / (_MANY_WAITING if sits_out and not call.has_fallback else 1)
             due = health.probed_at + max(min(gap / sqrt(crowd), most), _LEAST_PROBE_GAP)
         if waiting and now >= due - TICK:
@@ -178,7 +182,7 @@ class Gate:
         table.put(entry, health, _MEMORY_SECONDS)
 
     def _note_failure(self, call: Call, seconds: float, counts: bool, table: ExpiringTable) -> bool:
-        """Of a request that took `seconds`. Gives whether the endpoint is down."""
+        """Record a failure that took `seconds`, and return whether the endpoint is down."""
         entry, now = f"{self.name} {call.endpoint}", table.now
         health, sent = table.state(entry, _UNKNOWN), now - seconds
         if sent - health.failed_at > _FORGET_SECONDS:
@@ -186,7 +190,7 @@ class Gate:
         failures = health.failures + counts
         health = health._replace(failures=failures, failed_at=now, slowest_failure=max(health.slowest_failure, seconds))
         is_long = not health.is_down and failures >= self._threshold(health)
-        # A run of failures proves nothing while many of the requests sent among them are still out.
+        # Failures come back before answers, so it is not down yet while many requests sent with them are still out.
         if is_long and (self.is_budget or failures > 2 * _under_way(call, table, health.proof_from, sent)):
             health = health._replace(
                 is_down=True, proof_from=health.proof_from if self.is_budget else sent, probed_at=now
@@ -217,6 +221,6 @@ def _under_way(call: Call, table: ExpiringTable, since: float, until: float) -> 
 
 
 def is_down(endpoint: str, table: ExpiringTable) -> bool:
-    """For a report. With no calls to probe it, an outage is not known to last."""
+    """For `status`. An outage that no call has probed for a minute is not reported: it may be over."""
     health = table.state(f"{BREAKER} {endpoint}", _UNKNOWN)
     return bool(health.is_down) and table.now - max(health.failed_at, health.probed_at) <= _FORGET_SECONDS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, Protocol, TypeVar
 
-from .errors import RECORD_ATTRIBUTE
+from .errors import RECORD_ATTRIBUTE, causes_of
 from .values import CallRecord
 
 T = TypeVar("T")
@@ -25,9 +25,8 @@ RESPONSE_ATTRIBUTES = ("http_response", "response", "_response")
 def remember(result: T, journal: HasRecord) -> T:
     key, journals = id(result), _JOURNALS
     known = journals.get(key)
-    if (
-        not (known and known[1] is journal) and type(result).__weakrefoffset__
-    ):  # None, str and dict take no weak reference
+    # None, str and dict take no weak reference.
+    if not (known and known[1] is journal) and type(result).__weakrefoffset__:
         journals[key] = weakref.ref(result, lambda _: journals.pop(key, None)), journal
     return result
 
@@ -42,13 +41,9 @@ def source_of(result: object) -> HasRecord | None:
 def record(result: object) -> CallRecord:
     """The record of the call behind a reply, a stream or an exception. A running call gives its state so far."""
     if isinstance(result, BaseException):
-        cause: BaseException | None = result
-        seen = set()
-        while cause and id(cause) not in seen:  # a framework may have raised its own error from ours
+        for cause in causes_of(result):  # a framework may have raised its own error from ours
             if isinstance(found := vars(cause).get(RECORD_ATTRIBUTE), CallRecord):
                 return found
-            seen.add(id(cause))
-            cause = cause.__cause__
     if source := source_of(result):
         return source.record
     raise LookupError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,10 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from . import takeover
+from .listeners import log
 
 SCOPE = "tryspan"
 _GLOBAL_TRACER = trace.get_tracer(SCOPE)  # a proxy, until the application sets a provider
-_log = logging.getLogger(SCOPE)
 
 
 def start_span(
@@ -32,7 +31,7 @@ def start_span(
         if span.is_recording() or span.get_span_context() != trace.get_current_span(parent).get_span_context():
             return span
     except Exception as error:
-        _log.warning("starting a span raised %s", type(error).__name__)
+        log.warning("starting a span raised %s", type(error).__name__)
     return trace.INVALID_SPAN
 
 
@@ -45,4 +44,4 @@ def end_span(span: trace.Span, attributes: Mapping[str, Any], error_type: str | 
         span.set_attributes(attributes)
         span.end(time_ns)
     except Exception as error:
-        _log.warning("ending a span raised %s", type(error).__name__)
+        log.warning("ending a span raised %s", type(error).__name__)

@@ -40,7 +40,7 @@ class ExpiringTable:
         return self.entries.get(name)
 
     def set_entry(self, name: str, entry: TableEntry | None) -> None:
-        """All else goes through this and `entry`, so a shared table replaces only these two."""
+        """Every other method goes through this and `entry`, so a shared table replaces only these two."""
         put_bounded(self.entries, name, entry) if entry else self.entries.pop(name, None)
 
     def get(self, name: str, default: Any = None) -> Any:

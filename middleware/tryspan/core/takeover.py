@@ -1,4 +1,4 @@
-"""The one switch by which a test replaces the surroundings of every wrapped client, also one made at import."""
+"""How the test kit replaces the clock, tracer, HTTP client and state of every wrapped client, wherever it was made."""
 
 from __future__ import annotations
 

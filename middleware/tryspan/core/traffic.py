@@ -8,7 +8,7 @@ from math import inf
 from .journal import Attempt
 from .request import BaseCall
 from .store import Store
-from .values import FINISHED, KEY_FAULTS
+from .values import FINISHED
 
 _FADING = 0.95  # for each answer, so that one slow answer is forgotten after some dozens
 _SPARE_SHARE, _SPARE_SECONDS = 1.25, 0.5
@@ -22,7 +22,7 @@ class Traffic:
         """One for each call that stands in a line."""
         self.last_key: str | None = None
         self.last_refusal: str | None = None
-        """The category, if the provider refused that key."""
+        """The category, if the provider refused `last_key`."""
         self.last_ended = -inf
         self.slowest_answer: float | None = None
         """In seconds. None until one has come."""
@@ -48,7 +48,7 @@ class Traffic:
         return started + seconds - self.slowest_answer * _SPARE_SHARE - _SPARE_SECONDS
 
     def note_cancellation(self, seconds: float, now: float) -> None:
-        """A caller has cancelled after this long. Callers often have a limit that their client does not know."""
+        """A caller cancelled after `seconds`. It may have a timeout of its own, so expect the same of others."""
         self._cancelled_after, self._remembered_until = seconds, now + _REMEMBER_CANCEL_SECONDS
 
     def is_too_late(self, started: float, timeout: float, now: float) -> bool:
@@ -61,9 +61,8 @@ class Traffic:
         del self._under_way[attempt]
         if attempt.status and (key := attempt.call.credential):
             failure = attempt.failure
-            is_refused = failure and failure.category in KEY_FAULTS and not failure.from_intermediary
             self.last_key, self.last_ended = key.id, attempt.ended or 0.0
-            self.last_refusal = str(failure.category) if failure and is_refused else None
+            self.last_refusal = str(failure.category) if failure and failure.is_key_fault else None
         if attempt.ended is not None and attempt.outcome.state in FINISHED:
             self.slowest_answer = max(attempt.ended - attempt.started, (self.slowest_answer or 0.0) * _FADING)
 

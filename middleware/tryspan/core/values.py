@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -102,6 +102,11 @@ class Usage:
         )
 
 
+def total_usage(parts: Iterable[Usage]) -> Usage:
+    totals: list[Any] = [sum(column) for column in zip(*(each.counts for each in parts), strict=True)]
+    return Usage(*totals)
+
+
 @dataclass(frozen=True)
 class ToolCall(Frozen):
     id: str
@@ -142,7 +147,7 @@ class Failure(Frozen):
     model_only: bool = False
     """A key fault that holds for this model alone."""
     from_intermediary: bool = False
-    """A web page from a firewall or a CDN, which says nothing about the key."""
+    """It is a web page from a firewall or a CDN, and so says nothing about the key."""
     in_stream: bool = False
     code: str | None = None
     param: str | None = None
@@ -157,6 +162,11 @@ class Failure(Frozen):
     def could_not_send(self) -> bool:
         """As opposed to a request that tryspan would not send."""
         return not self.sent and self.stop_reason is not StopReason.SPEND_LIMIT
+
+    @property
+    def is_key_fault(self) -> bool:
+        """The provider itself refused the key."""
+        return self.category in KEY_FAULTS and not self.from_intermediary
 
     @property
     def not_acted_on(self) -> bool:

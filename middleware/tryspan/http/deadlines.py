@@ -27,7 +27,7 @@ class Timeouts(dict[str, float | None]):
     runner: int | None = None
     """The thread that is in a blocking step."""
     times_reads = False
-    """The client's read timeout is kept above the transport, which is spared a timer of its own for each chunk."""
+    """`run` enforces the client's read timeout, which saves the transport a timer for each chunk."""
     interruptible = False
     shares_socket = False
     """A timeout of the socket would end other calls too."""

@@ -23,7 +23,7 @@ class Exchange:
     hooks: RetryHooks | None = None
     counts_retries = sends_trace = False
     lost_connection: Callable[[Exception], bool] | None = None
-    """These three are as in `Native`."""
+    """This and the two above are described in `transport.Native`."""
     tokens_traced_elsewhere = False
     sdk_errors: tuple[type[Exception], ...] = ()
     """Those that the caller gets as they are, if the HTTP client raises them."""

@@ -43,7 +43,7 @@ BLOCKING_FIELDS = (
     "_read_exception",
 )
 
-_POLL_SECONDS = 0.05  # nothing can wake a thread on a shared socket, so it looks up this often
+_POLL_SECONDS = 0.05  # nothing can wake a thread on a shared socket, so it polls this often
 _SMALL_WRITE_BYTES = 4096
 _CANCEL = 8  # the error code of RST_STREAM
 _Method = Callable[..., Any]
@@ -75,7 +75,7 @@ def _patch(module: Any) -> None:
         if blocking:
             attrgetter("_semaphore")(module.Semaphore(1))
     except (AttributeError, TypeError):
-        return  # not as expected, so it keeps its own ways
+        return  # a private name has moved, so leave it unpatched
     flush = partial(_flush_now if blocking else _flush_soon, kind._write_outgoing_data)
     wait = _blocking_wait if blocking else _async_wait
     _replace(kind, "_send_request_headers", _noting_stream)

@@ -39,7 +39,7 @@ class Sdk(Protocol):
 
 @dataclass(frozen=True)
 class Wiring(Frozen):
-    """How one client's requests enter a chain."""
+    """What connects one wrapped client to its chain."""
 
     seam: Sdk
     chain: Chain

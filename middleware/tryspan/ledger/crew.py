@@ -10,7 +10,7 @@ from .places import Places
 from .repeats import Repeats
 from .workers import Together, Workers
 
-_CLAIMS_AHEAD = 32  # of coroutine functions that have not begun; a crash would leave those keys unknown for nothing
+_CLAIMS_AHEAD = 32  # the most keys claimed for coroutines that have not begun: a crash leaves those unknown
 
 
 class Crew:

@@ -34,7 +34,7 @@ class Ticket:
         # A tool may wait for a run that it has started, here or on a loop of its own. They must not share a lane.
         self._lane = None if steps.blocking else _DEPTH.get() or asyncio.get_running_loop()
         self.waited_since: float | None = None
-        """If the store has been silent all that while, each run in the queue need not find that out anew."""
+        """Its timeout counts from then, so that on a hung store the queued runs do not each wait it out in turn."""
 
     def take(self) -> bool:
         """Whether it has a place now. `run` needs none, since it brings its own thread."""

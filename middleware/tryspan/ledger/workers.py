@@ -40,7 +40,7 @@ class ThreadStep(Generic[T]):
         self.asked = inf
         """When it was given to the workers, which a user's function never is."""
         self.silent_since: float | None = None
-        """That of the workers when it began. From then on, answers to others no longer excuse it."""
+        """That of the workers when it began. Once it runs, answers to other steps no longer extend its timeout."""
 
     def do(self) -> None:
         try:

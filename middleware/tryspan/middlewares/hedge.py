@@ -63,7 +63,7 @@ class Hedge(Layer):
                 await asyncio.gather(*losers, return_exceptions=True)
 
     async def _is_late(self, call: Call, recent: _Recent, first: Future[Any], earlier: int) -> bool:
-        """Counted from when the request went out: time in a queue is no reason to add to that queue."""
+        """Counted from when the request went out. Hedging one that is still queued would only lengthen the queue."""
         while not first.done():
             delay, sent = recent.late() if self.after is None else self.after, call.journal.attempts[earlier:]
             left = _POLL_SECONDS if delay is None else delay + (sent[0].started - call.clock.now() if sent else 1e-3)
@@ -79,6 +79,7 @@ class _Recent:
         self._in_order: list[float] = []
         self._lock = threading.Lock()  # each thread may have an event loop
         self.allowance = 1.0
+        """Hedges that may be sent. Each call adds `share`."""
 
     def add(self, latency: float) -> None:
         with self._lock:

@@ -75,7 +75,7 @@ class Retry(Layer):
             if reply.failure is None or call.journal.over or (advice.stop and not advice.for_now):
                 return reply
             backoff = self._backoff(spent) * (1 - _JITTER * call.clock.random()) if advice.spends_attempt else 0.0
-            # The SDKs wait no longer than they are told to. A server that then refuses again was too hopeful.
+            # Like the SDKs, wait only as long as Retry-After says. If that is refused too, back off as usual.
             if self._has_usual_backoff and reply.failure.retry_after and not spent:
                 backoff = min(backoff, reply.failure.retry_after)
             if hooks and advice.spends_attempt:
@@ -92,7 +92,7 @@ class Retry(Layer):
                 return reply.stopped(advice.stop or StopReason.WAIT_TOO_LONG, for_now=True)
             if hooks:
                 await hooks.announce(current, reply, wait)
-                if _outlasts_rate_limit_time(call, reply, wait):  # the user's callback took what was to spare
+                if _outlasts_rate_limit_time(call, reply, wait):  # the user's callback used up the time
                     return reply.stopped(StopReason.WAIT_TOO_LONG)
             if reply.attempt:
                 reply.attempt.plan_retry(wait)

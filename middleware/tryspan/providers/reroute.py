@@ -112,7 +112,7 @@ async def _captured(call: Call, send: Callable[[], Any]) -> Call:
 
 
 def _share_timeouts(call: Call, fresh: Call, *, is_the_calls_own: bool) -> None:
-    """The caller's hold where the target's client has none, and where they were set for this very call."""
+    """Use the caller's timeouts where the target's client has none, or where this call set shorter ones."""
     ours, theirs = (each.request.native.request.extensions.setdefault("timeout", {}) for each in (call, fresh))
     for kind, seconds in ours.items():
         if theirs.get(kind) is None or (is_the_calls_own and seconds is not None and seconds < theirs[kind]):

@@ -80,7 +80,7 @@ def _should_retry(original: Any, client: Any, args: tuple[Any, ...], kwargs: dic
 
 
 def _sleep_for_retry(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The last word, for an SDK that retries any exception without asking, and for an override that always says yes."""
+    """Stops a retry that `_should_retry` could not: of an exception, or under an override that always says yes."""
     if exchange := exchange_of(client):
         if exchange.error is not None and exchange.error is sys.exception():
             raise exchange.error

@@ -12,7 +12,7 @@ from opentelemetry import context, trace
 from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.dialect import MAX_CHARS
-from ..core.operations import CURRENT, Operation, new_id
+from ..core.operations import CURRENT, Operation, span_attributes_of
 from ..core.options import check_type, is_async
 from ..core.spans import SCOPE, end_span, start_span
 
@@ -41,7 +41,7 @@ class ToolSpan:
             raise RuntimeError("this tool's block is already open; call tryspan.tool for each run")
         operation, name = self._operation or CURRENT.get(), self._name[:MAX_CHARS]  # a model may have made the name up
         attributes = {
-            **(operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}),
+            **span_attributes_of(operation),
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
             "gen_ai.tool.type": "function",

@@ -44,7 +44,7 @@ class OtherThreads:
             if now - seen[ident][1] < (_SECONDS_IN_A_WAIT if is_in_a_wait else _SECONDS_ELSEWHERE):
                 busy[ident] = self._busy_since.get(ident, now)
         self._seen, self._busy_since = seen, busy
-        return all(now - since > _SECONDS_AT_MOST for since in busy.values())  # such a one has work of its own
+        return all(now - since > _SECONDS_AT_MOST for since in busy.values())  # it is busy with other work
 
     def expect_moves(self) -> None:
         """A thread has come to the clock, and whatever started it may have woken others too."""

@@ -1,4 +1,4 @@
-"""The store of a chain that shares its state. It saves round trips by what one call has already heard."""
+"""The store of a chain with `state=`. It saves round trips by reusing what the same call has just read."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_WANTED = 16
 
 @dataclass
 class _TableUse:
-    """One call's dealings with one table."""
+    """When one call first used a table, and which entries it has used."""
 
     began: float = field(default_factory=time.monotonic)
     touched: set[str] = field(default_factory=set)
@@ -61,7 +61,7 @@ class ChainStore(Store):
         return self.shared.peek(clock, scope, policy)
 
     def _uses(self, call: BaseCall, scope: str) -> tuple[_TableUse, _TableUse]:
-        """This call's, and one that stands for the usual call to its endpoint."""
+        """This call's use of the table, and that of the last call to its endpoint, which predicts the next."""
         if not isinstance(call, Call):
             return _TableUse(), _TableUse()
         usual = self.local((_TableUse, scope, call.endpoint), _TableUse) if scope == call.target.origin else _TableUse()

@@ -1,4 +1,4 @@
-"""The one thing that is asked of Valkey or Redis: change some entries of a table, if those that were read still hold.
+"""The one operation on Valkey or Redis: change some entries of a table, if those that were read are unchanged.
 
 A table is one hash, so that a cluster keeps it on one node and moves it whole. A field holds `[expiry, value]`.
 """
@@ -158,7 +158,7 @@ class Server:
         (self._client or self._first).close()
 
     def _connect(self) -> None:
-        """Any node of a cluster refuses two keys of different slots. INFO would tell too, but needs a wider ACL."""
+        """Find out whether it is a cluster, which refuses keys of two slots at once. INFO would need a wider ACL."""
         try:
             self._first.exists(self._prefix + "{a}", self._prefix + "{b}")
             self._client = self._first

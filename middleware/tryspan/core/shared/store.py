@@ -36,9 +36,9 @@ def shared_store(url: str, prefix: str = PREFIX) -> SharedStore:
 
 
 class SharedStore(Store):
-    """Tables under `PREFIX` are a cache. Under any other, a `tell` that the server missed is kept until it is back.
+    """Tables under `PREFIX` are a cache. Under any other prefix, a `tell` that failed is sent again later.
 
-    So such a `tell` may be run twice, when it is only the reply that was lost.
+    Such a `tell` must be safe to run twice, since it may be only the reply that was lost.
     """
 
     def __init__(self, url: str, prefix: str = PREFIX) -> None:

@@ -31,7 +31,7 @@ class Job:
     scope: str
     policy: Callable[[ExpiringTable], Any]
     since: float = inf
-    """If it changes nothing, it may go by what the server has said since then, by `time.monotonic`."""
+    """If it only reads, entries fetched since this `time.monotonic` will do, and it needs no round trip."""
     skips_renewals: bool = False
     """It need not write an entry again that has half its life left."""
     wanted: Collection[str] = ()

@@ -1,7 +1,7 @@
-"""One process's dealings with one limit's table, which other processes may share. docs/costs.md has the format.
+"""What one process has spent and reserved under one limit, which others may share. docs/costs.md has the format.
 
-Each change is the same policy: bring the table up to date with this process's totals. Running it twice does no harm, so
-what a server has missed while it was down reaches it with the next one.
+The table is only ever changed by `update`, which writes this process's totals and not an increment. So running it twice
+does no harm, and what a server missed while it was down reaches it with the next update.
 """
 
 from __future__ import annotations
@@ -56,8 +56,8 @@ class Account:
         self._holder, self._reserved = os.urandom(6).hex(), NOTHING
         self._open: set[Reservation] = set()
         self._by_owner: dict[object, Amount] = {}
-        self._tally = os.urandom(6).hex(), NOTHING  # a name, and what this process has spent in the period
-        self._ends = _FOR_EVER * 2
+        self._tally = os.urandom(6).hex(), NOTHING  # an ID, and what this process has spent in the period
+        self._ends = _FOR_EVER * 2  # the end of the tally's period, by the table's clock
 
     @property
     def is_busy(self) -> bool:
@@ -77,7 +77,7 @@ class Account:
         with self._lock:
             if reservation not in self._open or self._pid != os.getpid():
                 return
-            self._tally = self._tally[0], self._tally[1].plus(charged)  # first, so that it is never in neither
+            self._tally = self._tally[0], self._tally[1].plus(charged)  # first: `update` takes no lock
             self._open.remove(reservation)
             self._reserved = self._reserved.plus(reservation.amount, -1) if self._open else NOTHING
             left = self._by_owner.pop(reservation.owner, NOTHING).plus(reservation.amount, -1)
@@ -86,7 +86,7 @@ class Account:
             self.surplus = Amount(*map(max, self.surplus, self.surplus.plus(charged).plus(reservation.amount, -1)))
 
     def note_period(self, balance: Balance) -> None:
-        """Take in the period that the table has."""
+        """Remember when the period ends, and start a new tally if the last one is over."""
         with self._lock:
             if self._ends <= balance.now:
                 self._tally, self.surplus = (os.urandom(6).hex(), NOTHING), NOTHING
@@ -100,6 +100,7 @@ class Account:
     # Policies
 
     def update(self, table: ExpiringTable) -> Balance:
+        """Add the part of the tally that the table has not counted, and renew this process's reservation."""
         reserved, (name, own) = self._reserved, self._tally
         spent, seconds = spent_in(table), table.seconds_left("spent")
         if not seconds and (reserved != NOTHING or self._ends > table.now):  # a period begins with its first request
@@ -118,7 +119,7 @@ class Account:
         return Balance(spent, elsewhere, seconds, table.now)
 
     def spent(self, table: ExpiringTable) -> Amount:
-        """With what this process has not yet told the table. It changes nothing."""
+        """Including what this process has not yet written. It changes nothing."""
         name, own = self._tally
         unwritten = own.plus(_amount(table.get(f"counted {name}")), -1) if self._ends > table.now else NOTHING
         return spent_in(table).plus(unwritten)

@@ -1,4 +1,4 @@
-"""What one attempt is charged, also when its provider never said."""
+"""What one attempt costs: from its usage, or from an estimate if the provider reported none."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def no_charge(call: BaseCall, prices: Prices) -> Charge:
 
 
 def total_of(charges: Iterable[Charge]) -> Charge:
-    """Its dollars are unknown if those of any billed part are, since a sum of the rest would pass for the whole."""
+    """If any billed part has no price, neither has the total: the sum of the rest would be too low."""
     parts = list(charges)
     if len(parts) == 1:
         return parts[0]

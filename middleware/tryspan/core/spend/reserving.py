@@ -1,4 +1,4 @@
-"""Before each request, the most that it could cost is set aside under every limit. Its end settles that."""
+"""Before each request, reserve the most that it could cost under every limit. When it ends, charge the real cost."""
 
 from __future__ import annotations
 
@@ -26,15 +26,13 @@ _LONGEST_WAIT = 600.0
 
 
 class RequestReservations:
-    """One request's reservations."""
-
     def __init__(self, call: Call, state: str | None) -> None:
         """`state` is the URL through which the client shares its state."""
         self._call, self._state = call, state
         self._held: list[tuple[Account, Reservation]] = []
 
     async def take(self, limits: Sequence[SpendLimit]) -> Failure | None:
-        """Why the request may not go, if so. It then holds nothing."""
+        """Reserve under each limit. If one refuses, release them all and return the failure."""
         call, by_account = self._call, dict[Account, list[SpendLimit]]()
         for limit in limits:
             by_account.setdefault(limit.account(self._state, call.clock), []).append(limit)
@@ -76,9 +74,9 @@ class RequestReservations:
             for limit in limits:
                 if limit.is_reached_by(balance.spent):
                     raise _refusal(f"{limit!r} is used up", (limit.period and balance.seconds_left) or None)
-                if limit.is_reached_by(balance.spent.plus(own)):  # waiting for those would never end
+                if limit.is_reached_by(balance.spent.plus(own)):  # the caller cannot read them while it waits
                     raise _refusal(f"streams that this caller has open have reserved the rest of {limit!r}")
-            return _POLL_SECONDS if account.scope else inf  # other processes wake nobody here
+            return _POLL_SECONDS if account.scope else inf  # a shared limit is polled: other processes cannot wake us
 
         seconds = min(call.time_left(), call.timeout if call.timeout < inf else _LONGEST_WAIT)
         if not await _line_of(account).wait(call, try_turn, call.clock.now() + seconds):

@@ -16,7 +16,7 @@ from .router import Router
 from .turns import Turns, may_go_on, shares_time
 
 _Ahead = dict[int, Fallback]
-"""By their number, from 1."""
+"""The fallbacks still to try, by their number from 1."""
 
 
 class Fallbacks(Layer):
@@ -58,7 +58,7 @@ class Fallbacks(Layer):
             ahead = self._open_to(call, ahead, skipped)
             reply = await turns.give(moved, is_last=not ahead)
         reply = await turns.finish(call, reply)
-        # Another API's error would mean nothing to the caller's SDK.
+        # The caller's SDK could not read another API's error, so it gets the first target's.
         is_mixed = reply.failure and any(self._router.translates(call, each) for each in self.fallbacks)
         return turns.first_targets_reply if is_mixed and reply.advice.stop is not StopReason.SPEND_LIMIT else reply
 

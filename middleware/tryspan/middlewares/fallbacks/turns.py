@@ -22,11 +22,15 @@ def may_go_on(call: Call, reply: Reply) -> bool:
 
 
 def shares_time(call: Call) -> bool:
+    """Whether a target that hangs could use up the deadline, since no timeout of the user's would end it sooner."""
     return call.deadline < inf and not call.silence_is_bounded
 
 
 class Turns:
-    """Adding a fallback must not fail a call, so a target that made way is returned to."""
+    """A target that only made way for a fallback is tried again if the fallbacks fail.
+
+    Otherwise, adding a fallback could fail a call that would have succeeded by waiting.
+    """
 
     first_targets_reply: Reply
 
@@ -35,11 +39,12 @@ class Turns:
         self._made_way: list[Call] = []
         self._cut_short: list[_TimeShare] = []
         self._is_limited = False
-        """One of them made way for something other than an outage."""
+        """One of them made way because of a rate limit or a queue, and not an outage."""
         self._must_leave_time = False
         """A target made way before its share of the time was up, so the last must leave some for it."""
 
     async def give(self, call: Call, *, is_last: bool) -> Reply:
+        """Give one target its turn."""
         if is_last and not self._must_leave_time:
             return await self._next(call)
         if not shares_time(call):
@@ -56,7 +61,8 @@ class Turns:
         return reply
 
     async def finish(self, call: Call, reply: Reply) -> Reply:
-        # A target that is only rate-limited must not wait behind one that is down, nor the other way round.
+        """Once every target has had a turn, go back to those that made way."""
+        # Poll the targets that made way in turn: waiting at one that is down could miss another's rate limit ending.
         until = call.traffic.last_moment(call.journal.started, min(call.timeout, call.deadline - call.journal.started))
         until = min(until, call.clock.now() + call.max_wait)
         while self._is_limited and len(self._made_way) > 1 and may_go_on(call, reply) and call.clock.now() < until:
@@ -83,7 +89,7 @@ class Turns:
 class _TimeShare:
     """Gives a target half of the time that is left, so that one which hangs leaves time for the next.
 
-    If that only loses the call, the target is taken for slow and not hung, and has all the time for a while.
+    If the call then fails anyway, the target may just be slow, so calls give it all their time for a while.
     """
 
     def __init__(self, clock: Clock) -> None:

@@ -65,7 +65,7 @@ async def _with_source(call: Call, next: Next, source: KeySource, is_paced: bool
     if reply.failure is None:
         source.note_success()
     elif reply.advice.stop is StopReason.KEYS_EXHAUSTED and not call.once:
-        asked: list[bool] = call.journal.note(KeySource, list)  # once for each call, which so has a bound
+        asked: list[bool] = call.journal.note(KeySource, list)  # only once for each call, or it could go on for ever
         if not asked:
             asked.append(True)
             if {key.id for key in await source.after_failure(call, keys)} - {key.id for key in keys}:

@@ -17,9 +17,7 @@ _PREFERENCE_SECONDS = 3600.0
 
 
 def is_about_the_key(failure: Failure) -> bool:
-    return failure.category is Category.RATE_LIMITED or (
-        failure.category in KEY_FAULTS and not failure.from_intermediary
-    )
+    return failure.category is Category.RATE_LIMITED or failure.is_key_fault
 
 
 def bench_of(key: Credential, models: list[str | None], table: ExpiringTable) -> tuple[str | None, float]:
@@ -35,12 +33,14 @@ def _entries(key: Credential, model: str | None) -> tuple[str, str, str]:
 
 @dataclass
 class Tried:
-    """What one call has met with the keys so far."""
+    """Which keys one call has tried, and how that went."""
 
     last: int | None = None
     """The position of the key that it used last."""
     moves_on: bool = False
+    """The last failure was about the key, so the next attempt takes another."""
     free_moves: int = 0
+    """How often it has changed keys without spending an attempt."""
     first_good: int = 0
     """No key before this position is any use to it."""
     free_at: dict[str, float] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class KeyPool:
         return next(self.usable(table), None)
 
     def usable(self, table: ExpiringTable) -> Iterator[Credential]:
-        """The keys that are free; or else those that a rate limit will free; or else one that is benched."""
+        """The keys that are free. With none, those that are only rate-limited. If all are benched, one anyway."""
         limited, is_any_free = [], False
         for key in self._good(table, self._start):
             if self._limit_left(table, key) > TICK:
@@ -103,7 +103,7 @@ class KeyPool:
         if fault_left and (not self._all_were_benched or FAULT_SECONDS - fault_left < seconds - TICK):
             return  # the request was sent before the key was benched
         for entry in self._fault_entries(key) if fault_left else ():
-            # Every key was benched, and this one works. What the others said alike was not their fault either.
+            # Every key was benched, yet this one works. So the fault was the provider's: clear it for the others too.
             if fault := table.get(entry):
                 self._lift(table, fault, self._keys)
         if not self._is_pinned:
@@ -141,7 +141,7 @@ class KeyPool:
             yield keys[position]
 
     def _good(self, table: ExpiringTable, start: int) -> Iterator[Credential]:
-        """The keys with no fault. A request that names what an account holds has one only, whatever its rate limit."""
+        """The keys with no fault. A pinned request gets just one, since it needs that key's account."""
         tried = self._tried
         table.prefetch(name for key in self._keys for name in (*self._fault_entries(key), self._limit_entry(key)))
 
@@ -180,5 +180,5 @@ class KeyPool:
         return 0.0 if free_at is None else free_at - self._call.clock.now()
 
     def _limit_left(self, table: ExpiringTable, key: Credential) -> float:
-        """The bench is cut to a minute, but a call that was told to wait longer keeps to that."""
+        """Other calls try the key again within a minute. One that was told to wait longer does so."""
         return max(table.seconds_left(self._limit_entry(key)), self._told_to_wait(key))

@@ -39,7 +39,7 @@ class ConcurrencyLimit:
 
 
 async def free_own_places(call: Call) -> None:
-    """A middleware that tries again may have dropped its stream, and would wait for the place that this holds."""
+    """End the streams that a middleware dropped before trying again, or the call would wait for its own place."""
     for attempt in call.journal.attempts:
         if attempt.with_middleware and attempt.ended is None:
             await attempt.abandon()

@@ -1,6 +1,6 @@
 """The rate that a provider's 429s teach, for one key and model. Nothing here guesses from the size of a request.
 
-A lone 429 may be about its own request, or mere chance, so it holds up nobody else. Several in a row show a limit, and
+A single 429 may be about its own request, or chance, so it delays no other call. Several in a row show a limit, and
 so does one whose headers say that nothing is left. Sending then pauses, for longer as the refusals go on, and resumes
 with a gap between requests. Each request narrows the gap, ever faster, until it is gone or the limit is met again.
 """
@@ -21,6 +21,8 @@ _UNKNOWN_ROOM = 10**9
 
 
 class Refusal(NamedTuple):
+    """One 429."""
+
     number: int
     """Of the request, among those of its key and model."""
     seconds: float
@@ -35,19 +37,22 @@ class Refusal(NamedTuple):
 
 class Rate(NamedTuple):
     sent: int = 0
+    """How many requests have gone, which is also the number of the latest."""
     sent_at: float = 0.0
     next_at: float = 0.0
     gap: float = 0.0
+    """Seconds between two requests. 0: they are not paced."""
     measured_from: float = 0.0
     taken: int = 0
     """How many of the requests sent since `measured_from` were not refused."""
     run_needed: int = 4
     """How many refusals in a row show a limit. It grows where lone ones are common."""
     room: int = _UNKNOWN_ROOM
-    """None was refused with fewer than this under way, so the limit may be on concurrent requests. 0: it is not."""
+    """The fewest requests under way at any 429, in case the limit is on concurrency. 0: it is known not to be."""
     room_uses: int = 0
+    """How many requests went early because fewer than `room` were under way."""
 
-    # The latest run of refusals
+    # The latest run of refusals. `first` and `last` are numbers of requests.
     first: int = 0
     last: int = -1
     refusals: int = 0
@@ -80,14 +85,14 @@ class Rate(NamedTuple):
         if not self.gap:
             start, taken = (now, 0) if now - self.sent_at > 1 else (self.measured_from, self.taken)  # a new burst
             return Rate(self.sent + 1, now, now, 0.0, start, taken + 1, *self[6:])
-        # No faster than refusals can come back, or a fast queue would overshoot by a flood.
+        # Narrow no faster than 429s can come back, or many requests would pass the limit before the first is heard.
         narrowing = min(
             _NARROWING * (self.sent - self.last), self.gap / (_ROUND_TRIPS_TO_NARROW * self.round_trip or 1)
         )
         gap = step = self.gap if had_room else self.gap * max(1 - narrowing, 0.5)
         if self.is_refusing:  # one request goes ahead, and the rest wait to see whether it is refused
             step = max(gap, 2 * self.round_trip)
-        elif self.sent == self.last:  # two follow a lone refusal closely, and a limit would not let both through
+        elif self.sent == self.last:  # test a single 429 with two close requests: a real limit refuses one
             step = min(gap / 4, 2 * self.round_trip)
         return self._replace(
             sent=self.sent + 1,
@@ -109,13 +114,13 @@ class Rate(NamedTuple):
         rate = self._with_refusal(now, refusal)
         if not rate.is_limit:
             if not refusal.none_left and rate.refusals < max(rate.run_needed, _DENSE * (rate.last - rate.first + 1)):
-                # The next requests will tell. Meanwhile, those refused together must not come back together.
+                # Not known to be a limit yet. Only spread out the retries of requests that were refused together.
                 return rate._replace(next_at=now, gap=rate.gap or rate.round_trip * (rate.refusals > 2))
             rate = rate._slowed(now, refusal.told)
         lasted, told = now - rate.began, refusal.told
         if max(lasted, told or 0.0) > max_wait:
-            return rate._replace(next_at=now, gap=0.0)  # no use to queue for this: calls fail as they would bare
-        # Less than the wait asked for at first, since that may hold for one large request alone.
+            return rate._replace(next_at=now, gap=0.0)  # too long to queue for, so let calls fail as without Pace
+        # At first, pause for less than Retry-After, which may be meant for one large request alone.
         pause = max(min(lasted, 1.0), lasted / 4) if told is None else lasted
         pause = min(max(pause, rate.gap, _LEAST_PAUSE), max_wait if told is None else told)
         return rate._replace(next_at=now + pause, last=rate.sent)
@@ -144,11 +149,11 @@ class Rate(NamedTuple):
         )
 
     def _slowed(self, now: float, told: float | None) -> Rate:
-        """To a little under the rate that has been getting through, but to half the pace at most."""
+        """Slow down to a little under the rate that has been getting through, but by no more than half."""
         seconds = now - self.measured_from
         most = max(2 * self.gap, _LEAST_PAUSE, min(_FIRST_GAP, 2 * (told or _FIRST_GAP)))
         gap = min(most, max(seconds / max(self.taken, 1) * _CAUTION, 1e-3))
         if not self.gap or seconds < 2 * self.round_trip:
-            gap = max(gap, self.round_trip)  # a burst shows what was saved up, and no rate
+            gap = max(gap, self.round_trip)  # a burst only shows the provider's bucket, not its rate
         run_needed = max(self.run_needed - 1, _LEAST_RUN)
         return self._replace(gap=gap, is_limit=True, measured_from=now, taken=0, run_needed=run_needed)

@@ -34,7 +34,7 @@ class RateReservation:
         self._queue = call.store.local((RateReservation, call.target.origin, self._model, pool), Line)
 
     async def wait(self) -> bool:
-        """Whether the request may go. If not, it is for a fallback or it has run out of time."""
+        """Whether the request may go. False if it should move to a fallback, or has run out of time."""
         call, queue = self._call, self._queue
         if not queue.length and await self._try() <= 0:
             return not self._gave_up
@@ -49,7 +49,7 @@ class RateReservation:
             return not self._gave_up
         if call.has_fallback and not self._stated:
             return False
-        self._heeds_refusals = False  # what was learned may be wrong, so the provider has the last word
+        self._heeds_refusals = False  # time is nearly up, and the learned rate may be wrong, so send anyway
         if not self._stated:
             return await self._try() <= 0
         return await queue.wait(call, self._try, now + time_left) and not self._gave_up
@@ -91,7 +91,7 @@ class RateReservation:
         """Take the turn of the first key that has one, and give 0. Otherwise, the seconds until there is one."""
         call, now, stated = self._call, table.now, self._stated
         is_last = not call.attempts_left
-        soonest = told = firm = inf
+        soonest = told = firm = inf  # the least wait: in all, by what 429s said, and by the stated rates
         for key in call.usable_keys(table) if call.usable_keys else (call.credential,):
             entry = self._rate_entry(key)
             rate = table.state(entry, _UNPACED)

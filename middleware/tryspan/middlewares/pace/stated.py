@@ -29,7 +29,7 @@ class Allowance(NamedTuple):
 
 
 class StatedRates:
-    """One request's dealings with the stated rates."""
+    """How long one request must wait under the stated rates, and what it uses of them."""
 
     def __init__(self, call: Call, limits: Limits) -> None:
         self._model, self._burst = call.model, min(limits.burst, 60)
