@@ -46,8 +46,12 @@ def _patch_sdk(package: str, chain: Chain, retired: threading.Event, _module: ob
 
     seam = seam_named(package)
     _apply(seam.patches(chain, retired), retired)
+
+    def patch_resource(module: object) -> None:
+        _apply(seam.resource_patches(module, chain, retired), retired)
+
     for name in seam.resources:
-        wrapt.register_post_import_hook(lambda module: _apply(seam.resource_patches(module, retired), retired), name)
+        wrapt.register_post_import_hook(patch_resource, name)
 
 
 def _apply(patches: Iterable[tuple[type, str, object]], retired: threading.Event) -> None:

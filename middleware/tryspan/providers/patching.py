@@ -85,8 +85,11 @@ def members_for(base: type, hooks: Mapping[str, Hook]) -> dict[str, Any]:
 
 
 def patch(kind: type, name: str, hook: Hook, retired: Event, adopt: Callable[[Any], bool] | None = None) -> Patch:
-    """For `instrument`: run `hook` around a method. With `adopt`, only on the unwrapped instances that it accepts."""
-    owner = next(each for each in kind.__mro__ if name in vars(each))
+    """For `instrument`: run `hook` around a method. With `adopt`, only on the unwrapped instances that it accepts.
+
+    `kind` may also be a module. The first argument of its function then counts as the instance.
+    """
+    owner = next(each for each in getattr(kind, "__mro__", [kind]) if name in vars(each))
 
     def wrapper(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:

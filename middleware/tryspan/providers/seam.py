@@ -69,8 +69,8 @@ class Seam:
         """What makes every client of this SDK send through `chain`, until `retired` is set."""
         raise NotImplementedError
 
-    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
-        """The shortcuts in one of `resources`."""
+    def resource_patches(self, module: Any, chain: Chain, retired: Event) -> Iterator[Patch]:
+        """As `patches`, for one of `resources`."""
         raise NotImplementedError
 
     def error(self, error: Error, httpx: Any, request: Any) -> Error:

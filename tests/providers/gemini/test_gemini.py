@@ -54,6 +54,18 @@ async def test_retry_options_set_the_attempts_and_do_not_multiply(gemini, of_cli
 
 
 @pytest.mark.filterwarnings("ignore:Interactions usage")
+async def test_under_instrument_an_interaction_may_be_a_clients_first_call(gemini):
+    gemini.provider.always(replies.http(json={"status": "completed"}))
+    tryspan.instrument(tracer_provider=gemini.spans.provider)
+    try:
+        interactions = side(gemini, gemini.bare()).interactions
+        await done(interactions.create(model="m", input="?"))
+    finally:
+        tryspan.uninstrument()
+    await done(interactions.create(model="m", input="?"))
+    assert (len(gemini.spans.calls), len(gemini.provider.requests)) == (1, 2)
+
+
 async def test_interactions_pass_through_the_chain_and_are_not_repeated(gemini):
     gemini.provider.always(replies.http(500, json={}))
     with pytest.raises(Exception, match="500"):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from threading import Event
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,8 +17,7 @@ from ...core.call import Call
 from ...core.chain import Chain
 from ...core.errors import Error, mix
 from ...core.json_values import as_index, dig
-from ...core.operations import CURRENT, Operation
-from ...core.records import remember
+from ...core.operations import Operation
 from ...core.values import Category, Json
 from ...http.exchange import EXCHANGE, Exchange
 from ...http.proxy import HttpProxy, Wiring, wiring_of
@@ -26,6 +26,7 @@ from ..fast.streams import use_fast_segments
 from ..patching import Hook, Patch, is_hooked, members_for, patch, subclassed
 from ..seam import Seam
 from .fast import use_fast_helpers
+from .model_hooks import hooks_of_models, model_members
 from .requests import GENERATE_CONTENT, model_path
 
 _CLIENT = ("_api_client", "_get_api_client")
@@ -48,6 +49,7 @@ _USUAL_ATTEMPTS = 3
 class GeminiSeam(Seam):
     package = "google.genai"
     apis = (GENERATE_CONTENT,)
+    resources = ("google.genai._gaos.google_genai",)
     other_senders = ("google.genai._gaos.basesdk",)  # a generated SDK inside this one, for `interactions` and the like
 
     def check(self, client: Any) -> None:
@@ -92,8 +94,8 @@ class GeminiSeam(Seam):
         del made._get_api_client
         made._tryspan_owner = getattr(client, "_tryspan_owner", client)  # collecting it would close the connections
         subclassed(made.aio, _client_hooks)
-        subclassed(made.models, _model_hooks)
-        subclassed(made.aio.models, _model_hooks)
+        subclassed(made.models, model_members)
+        subclassed(made.aio.models, model_members)
         return made
 
     def wiring_of(self, client: Any) -> Wiring | None:
@@ -113,13 +115,7 @@ class GeminiSeam(Seam):
         return _post(client._api_client, call, path.removeprefix("/"), body, None)
 
     def patches(self, chain: Chain, retired: Event) -> Iterator[Patch]:
-        def adopt(api: Any) -> bool:
-            wiring = wiring_of(getattr(api, "_httpx_client", None))
-            if wiring is None or wiring.chain is not chain:
-                self._check_api(api)
-                # One attempt for `interactions`, whose own loop stays on here. The other methods say how many.
-                _attach(api, Wiring(self, chain, _provider(api), max_attempts=1, retired=retired))
-            return True
+        adopt = partial(self._adopt, chain, retired)
 
         def is_adopted(api: Any) -> bool:
             return wiring_of(getattr(api, "_httpx_client", None)) is not None
@@ -127,8 +123,21 @@ class GeminiSeam(Seam):
         for name, hook in _API_HOOKS.items():
             yield patch(genai.client.BaseApiClient, name, hook, retired, is_adopted if hook is _never else adopt)  # type: ignore[attr-defined]
         for kind in (models.Models, models.AsyncModels):
-            for name, hook in _hooks_of_models(kind).items():
+            for name, hook in hooks_of_models(kind).items():
                 yield patch(kind, name, hook, retired, bool)
+
+    def resource_patches(self, module: Any, chain: Chain, retired: Event) -> Iterator[Patch]:
+        """`interactions` keeps the HTTP client that it finds when it is made, so the client is adopted before that."""
+        for name in vars(module).keys() & {"build_google_genai_client", "build_google_genai_async_client"}:
+            yield patch(module, name, _unchanged, retired, partial(self._adopt, chain, retired))
+
+    def _adopt(self, chain: Chain, retired: Event, api: Any) -> bool:
+        wiring = wiring_of(getattr(api, "_httpx_client", None))
+        if wiring is None or wiring.chain is not chain:
+            self._check_api(api)
+            # One attempt for `interactions`, whose own loop stays on here. The other methods say how many.
+            _attach(api, Wiring(self, chain, _provider(api), max_attempts=1, retired=retired))
+        return True
 
     def new_client(self, http_client: Callable[[Any, bool], Any], blocking: bool, **options: Any) -> Any:
         given = types.HttpOptions.model_validate(options.pop("http_options", {}))
@@ -227,6 +236,10 @@ def _with_fast_segments(reply: Any, exchange: Exchange, blocking: bool) -> Any:
     return reply
 
 
+def _unchanged(original: Any, _api: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return original(*args, **kwargs)
+
+
 def _never(*_: Any) -> bool:
     return False
 
@@ -244,58 +257,3 @@ def _client_hooks(base: type) -> Mapping[str, Any]:
         return SEAM.wrapped(client, wiring.replace(operation=operation))
 
     return {"__del__": _never, **({"__tryspan_bind__": bind} if issubclass(base, genai.Client) else {})}
-
-
-def _hooks_of_models(base: type) -> Mapping[str, Hook]:
-    """These tie a reply to its record, and end the call of a stream that is closed, which the SDK leaves open."""
-    whole, streamed = (_whole_async, _streamed_async) if issubclass(base, models.AsyncModels) else (_whole, _streamed)
-    return {"generate_content": whole, "embed_content": whole, "generate_content_stream": streamed}
-
-
-def _model_hooks(base: type) -> Mapping[str, Any]:
-    return members_for(base, _hooks_of_models(base))
-
-
-def _whole(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with Exchange() as exchange:
-        return exchange.remember(original(*args, **kwargs))
-
-
-async def _whole_async(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with Exchange() as exchange:
-        return exchange.remember(await original(*args, **kwargs))
-
-
-def _streamed(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    def chunks(source: Any) -> Iterator[Any]:
-        with closing(source), closing(exchange):
-            while True:
-                with exchange:
-                    chunk = next(source, None)
-                if chunk is None:
-                    return
-                yield chunk
-
-    exchange = _for_stream()
-    return remember(chunks(original(*args, **kwargs)), exchange)
-
-
-async def _streamed_async(original: Any, _models: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    async def chunks(source: Any) -> AsyncIterator[Any]:
-        async with aclosing(source):
-            with closing(exchange):
-                while True:
-                    with exchange:
-                        chunk = await anext(source, None)
-                    if chunk is None:
-                        return
-                    yield chunk
-
-    with _for_stream() as exchange:
-        return remember(chunks(await original(*args, **kwargs)), exchange)
-
-
-def _for_stream() -> Exchange:
-    exchange = Exchange()
-    exchange.operation = CURRENT.get()  # the request goes out at the first read, which may be outside the block
-    return exchange

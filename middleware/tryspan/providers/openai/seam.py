@@ -10,6 +10,7 @@ from typing import Any
 import openai
 import wrapt
 
+from ...core.chain import Chain
 from ...core.errors import Error
 from ...core.json_values import as_dict
 from ...http.exchange import Exchange
@@ -45,7 +46,7 @@ class OpenAISeam(StainlessSeam):
     def hooks(self, kind: type) -> Mapping[str, Hook]:
         return {**super().hooks(kind), **retries.HOOKS}
 
-    def resource_patches(self, module: Any, retired: Event) -> Iterator[Patch]:
+    def resource_patches(self, module: Any, chain: Chain, retired: Event) -> Iterator[Patch]:
         kinds = [
             kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__
         ]
