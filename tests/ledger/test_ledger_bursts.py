@@ -203,10 +203,10 @@ async def test_repeats_are_woken_and_do_not_poll(ledger, monkeypatch):
     effect = Effect(shut=True)
     task = await under_way(ledger, "k", effect)
     repeats = asyncio.gather(*[ledger.arun("k", effect) for _ in range(50)])
-    await eventually(lambda: len(ledger._crew.repeats._asleep) == 50)
+    await eventually(lambda: len(ledger._resources.repeats._asleep) == 50)
     effect.gate.set()
     assert await asyncio.wait_for(repeats, 5) == [await task] * 50
-    await eventually(lambda: not (ledger._crew.repeats._signals or ledger._crew.threads._lanes))
+    await eventually(lambda: not (ledger._resources.repeats._signals or ledger._resources.threads._lanes))
 
 
 def test_a_writer_that_seldom_pauses_does_not_keep_the_ledger_out(tmp_path):

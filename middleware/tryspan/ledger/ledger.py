@@ -12,9 +12,9 @@ from opentelemetry import trace
 from ..core.clock import SYSTEM_CLOCK, drive
 from ..core.options import check_count, check_number, check_type, needs_extra
 from ..core.spans import SCOPE
-from .crew import Crew
 from .entry import NOT_DONE, Entry
 from .errors import LedgerError, StillRunning, StoreError
+from .resources import Resources
 from .run import Run
 from .steps import Steps
 from .tool import Tool, ToolFunction
@@ -61,7 +61,7 @@ class Ledger:
         with needs_extra("ledger"):
             from .locate import store_at
         self._store = store_at(store, timeout * 0.9, grace)  # the driver gives up first, and says why
-        self._crew = Crew(self._store.workers, self._store.together, threads)
+        self._resources = Resources(self._store.workers, self._store.together, threads)
         self._wait, self._timeout, self._max_runtime = wait, timeout, max_runtime
         self._tracer = tracer_provider.get_tracer(SCOPE) if tracer_provider else None
 
@@ -129,7 +129,7 @@ class Ledger:
     def close(self) -> None:
         """Runs that are under way still store their results. An application's engine stays open."""
         self._store.closed = True
-        drive(Steps(self._crew, True, self._timeout).ask(self._store.disconnect))
+        drive(Steps(self._resources, True, self._timeout).ask(self._store.disconnect))
 
     def __enter__(self) -> Self:
         return self
@@ -146,4 +146,4 @@ class Ledger:
     def _steps(self, blocking: bool) -> Steps:
         if self._store.closed:
             raise StoreError("the ledger is closed")
-        return Steps(self._crew, blocking, self._timeout)
+        return Steps(self._resources, blocking, self._timeout)

@@ -91,7 +91,7 @@ class Run:
                 with suppress(StoreError):  # with its lock gone, an entry that still says running reads as unknown
                     await steps.tell(leave, rank)
         finally:
-            steps.then(lambda: steps.crew.repeats.wake_one(self._tool.key))
+            steps.then(lambda: steps.resources.repeats.wake_one(self._tool.key))
 
     async def _decide(self) -> Any:
         key, reconcile = self._tool.key, self._tool.reconcile
@@ -126,7 +126,7 @@ class Run:
         steps, ticket, key = self._steps, self._ticket, self._tool.key
         began, poll = inf, _FIRST_POLL
         while True:
-            with steps.crew.repeats.watching(key, steps.blocking) as signal:
+            with steps.resources.repeats.watching(key, steps.blocking) as signal:
                 if ticket.take():
                     entry: Entry | None = await steps.ask(self._claim, asked=ticket.waited_since)
                 else:
@@ -140,7 +140,7 @@ class Run:
                     if (left := began + wait - now) <= 0:
                         self._outcome = "still_running"
                         raise StillRunning(f"another run of {key!r} has not ended after a wait of {wait:g} s", key)
-                    await steps.crew.repeats.sleep(self._clock, signal, poll, left)
+                    await steps.resources.repeats.sleep(self._clock, signal, poll, left)
                     poll = min(poll * 1.5, _LONGEST_POLL)
                     continue
             await ticket.wait()

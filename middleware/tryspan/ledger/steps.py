@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..core.clock import SYSTEM_CLOCK, Signal, drive
-from .crew import Crew
 from .errors import StoreError
+from .resources import Resources
 from .workers import Rank, ThreadStep
 
 T = TypeVar("T")
@@ -29,8 +29,8 @@ def _after(step: ThreadStep[Any] | None, action: Callable[[], object]) -> None:
 class Steps:
     """With `blocking`, no method suspends, and `drive` can run them."""
 
-    def __init__(self, crew: Crew, blocking: bool, timeout: float) -> None:
-        self.crew, self.blocking, self.timeout = crew, blocking, timeout
+    def __init__(self, resources: Resources, blocking: bool, timeout: float) -> None:
+        self.resources, self.blocking, self.timeout = resources, blocking, timeout
         self._last: ThreadStep[Any] | None = None
         self._function: ThreadStep[Any] | None = None
 
@@ -78,13 +78,13 @@ class Steps:
 
     def _queue(self, work: Callable[[], T], rank: Rank, asked: float | None = None) -> ThreadStep[T]:
         step = ThreadStep(work, self._last if self.busy else None)
-        self.then(lambda: self.crew.workers.submit(step, rank, asked))
+        self.then(lambda: self.resources.workers.submit(step, rank, asked))
         self._last = step
         return step
 
     def _see_through(self, step: ThreadStep[Any]) -> None:
         if not step.over.done():
-            self.crew.workers.before_exit(lambda: drive(self._wait(step, blocking=True)))
+            self.resources.workers.before_exit(lambda: drive(self._wait(step, blocking=True)))
 
     async def _value(self, step: ThreadStep[T]) -> T:
         if not await self._wait(step, self.blocking):
@@ -96,6 +96,6 @@ class Steps:
     async def _wait(self, step: ThreadStep[Any], blocking: bool) -> bool:
         signal = Signal(blocking)
         step.over.add_done_callback(signal.set)
-        while not step.over.done() and (left := self.timeout - self.crew.workers.unanswered(step)) > 0:
+        while not step.over.done() and (left := self.timeout - self.resources.workers.unanswered(step)) > 0:
             await signal.wait(SYSTEM_CLOCK, left)
         return step.over.done()

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from ..core.clock import SYSTEM_CLOCK, Signal
+from ..core.options import is_async
 from .errors import StoreError
 from .steps import Steps
-from .tool import Tool, is_async
+from .tool import Tool
 
 _DEPTH = ContextVar("tryspan_ledger_depth", default=0)
 
@@ -30,7 +31,7 @@ class Ticket:
         self._steps, self._key = steps, tool.key
         self._end = max(deadline, SYSTEM_CLOCK.now() + steps.timeout)
         self.for_thread = not all(is_async(each) for each in (tool.function, tool.reconcile) if each is not None)
-        self._places = steps.crew.threads if self.for_thread else steps.crew.starts
+        self._places = steps.resources.threads if self.for_thread else steps.resources.starts
         # A tool may wait for a run that it has started, here or on a loop of its own. They must not share a lane.
         self._lane = None if steps.blocking else _DEPTH.get() or asyncio.get_running_loop()
         self.waited_since: float | None = None

@@ -7,13 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..core.options import is_async as is_async
 from .values import check_key, fingerprint, storable
 
 ToolFunction = Callable[..., Any]
-
-
-def is_async(function: ToolFunction) -> bool:
-    return _is(inspect.iscoroutinefunction, function)
 
 
 def _is(test: Callable[[object], bool], function: ToolFunction) -> bool:

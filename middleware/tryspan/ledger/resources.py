@@ -13,7 +13,7 @@ from .workers import Together, Workers
 _CLAIMS_AHEAD = 32  # the most keys claimed for coroutines that have not begun: a crash leaves those unknown
 
 
-class Crew:
+class Resources:
     turn: AbstractContextManager[Any] = nullcontext()
 
     def __init__(self, workers: int, together: Together | None, threads: int) -> None:
