@@ -27,8 +27,13 @@ client = tryspan.wrap(
     state=STATE,
     cost_by="tenant",
 )
-ORDER = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
-TOOLS = [{"type": "function", "function": {"name": "order_status", "parameters": ORDER}}]
+ORDER = {
+    "type": "object",
+    "properties": {"order": {"type": "string"}},
+    "required": ["order"],
+    "additionalProperties": False,
+}
+TOOLS = [{"type": "function", "function": {"name": "order_status", "parameters": ORDER, "strict": True}}]
 app = FastAPI()
 
 

@@ -17,6 +17,10 @@ TOOLS = {
     "responses": [{"type": "function", **TIDE, "parameters": SCHEMA, "strict": False}],
     "anthropic": [{**TIDE, "input_schema": SCHEMA}],
 }
+# The async `stream()` of older OpenAI SDKs takes no other kind.
+STRICT_CHAT_TOOLS = [
+    {"type": "function", "function": {**TIDE, "parameters": {**SCHEMA, "additionalProperties": False}, "strict": True}}
+]
 
 
 class Failover(Sdk):

@@ -149,7 +149,7 @@ async def test_an_answer_ends_a_run_of_failures_that_another_client_began(chat, 
 
 async def test_first_calls_at_once_spread_over_the_keys(provider, spans, server):
     sdk = Sdk("chat", False, provider, spans)
-    provider.always("Hello")
+    provider.always(replies.text("Hello", latency=1))  # or the first call could end before the second starts
     client = sdk.wrap(keys=KEYS, state=server.url)
     await asyncio.gather(*(sdk.ask(client) for _ in KEYS))
     assert sorted(sdk.keys_used) == [0, 1, 2, 3, 4]

@@ -6,7 +6,7 @@ import anthropic
 import openai
 import pydantic
 import pytest
-from support.failover import CALLERS, FIRST_HOSTS, PAIRS, SECOND_HOST, SECOND_KEY, TOOLS, Failover
+from support.failover import CALLERS, FIRST_HOSTS, PAIRS, SECOND_HOST, SECOND_KEY, STRICT_CHAT_TOOLS, TOOLS, Failover
 from support.loopback import serve
 from support.sdks import KEYS, MESSAGES, NO_TLS, OWN_KEY, PROMPT, chunk, close, done, sse, step
 
@@ -66,10 +66,11 @@ async def test_a_tool_conversation_changes_provider_at_each_turn(pair, stream, s
     first = replies.tool_calls(*(replies.tool_call("tide", {"port": port}) for port in ("Cork", "Leith")))
     pair.provider.script(first.replace(text="Let me see."), replies.tool_call("tide", {"port": "Brest"}), "All high.")
     client, history, targets = pair.client(breaker=None), list(MESSAGES), []
+    tools = STRICT_CHAT_TOOLS if pair.api == "chat" and stream else TOOLS[pair.api]
     for turn in range(3):
         (pair.provider.down if starts_down == (turn % 2 == 0) else pair.provider.up)(FIRST_HOSTS[pair.api])
         with tryspan.operation() as operation:
-            answer = await pair.answer(client, stream, history, tools=TOOLS[pair.api])
+            answer = await pair.answer(client, stream, history, tools=tools)
         (record,) = operation.calls
         assert [each.id for each in record.tool_calls] == [each[0] for each in pair.calls_in(answer)]
         targets.append(record.target)
