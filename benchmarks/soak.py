@@ -12,6 +12,7 @@ import resource
 import sys
 import threading
 import time
+from array import array
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
@@ -47,7 +48,7 @@ def check(holds, claim):
 class Tally(SpanProcessor):
     def __init__(self):
         self.open, self.counts, self.lock = set(), Counter(), threading.RLock()
-        self.dollars = 0.0
+        self.costs = array("d")  # not a running sum: the garbage collector can end a span in the middle of a `+=`
 
     def on_start(self, span, parent_context=None):
         self.open.add(span.context.span_id)
@@ -60,7 +61,7 @@ class Tally(SpanProcessor):
             self.counts["by a fallback"] += (
                 "tryspan.attempts" in span.attributes and "tryspan.fallback" in span.attributes
             )
-            self.dollars += span.attributes.get("gen_ai.usage.cost", 0)
+            self.costs.extend(filter(None, [span.attributes.get("gen_ai.usage.cost")]))
 
 
 async def one_call(clients, sync, number):
@@ -149,9 +150,8 @@ async def soak(url, calls):
     check(not tally.open and not tally.counts.pop("ended twice"), f"every span ended once: {dict(+tally.counts)}")
     requests = control(url)["requests"]
     check(tally.counts["attempts"] == requests, f"attempt spans equal the {requests} requests that the server saw")
-    check(
-        math.isclose(WHOLE.spent, tally.dollars), f"the limit has counted the ${tally.dollars:.2f} that the spans show"
-    )
+    dollars = math.fsum(tally.costs)
+    check(math.isclose(WHOLE.spent, dollars), f"the limit has counted ${WHOLE.spent:.6f}, and the spans ${dollars:.6f}")
     for client in (*clients, gemini):
         await (client.close() or asyncio.sleep(0))
     await gemini.aio.aclose()

@@ -1,4 +1,4 @@
-"""What one process has spent and reserved under one limit, which others may share. docs/costs.md has the format.
+"""What one process has spent and reserved under one limit, which others may share. Format: docs/architecture.md.
 
 The table is only ever changed by `update`, which writes this process's totals and not an increment. So running it twice
 does no harm, and what a server missed while it was down reaches it with the next update.
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..store import ExpiringTable, Store
+from .deferring import uninterrupted
 
 LEASE_SECONDS = 10.0
 """How long a reservation outlives its process."""
@@ -63,6 +64,7 @@ class Account:
     def is_busy(self) -> bool:
         return bool(self._open) and self._pid == os.getpid()
 
+    @uninterrupted
     def reserve(self, reservation: Reservation) -> tuple[Amount, Amount]:
         """Gives what this process had reserved before, and the part of that which has the same owner."""
         if self._pid != os.getpid():  # a forked child must not report what its parent spent
@@ -73,6 +75,7 @@ class Account:
             self._reserved, self._by_owner[reservation.owner] = (each.plus(reservation.amount) for each in before)
             return before
 
+    @uninterrupted
     def settle(self, reservation: Reservation, charged: Amount = NOTHING) -> None:
         with self._lock:
             if reservation not in self._open or self._pid != os.getpid():
@@ -85,6 +88,7 @@ class Account:
                 self._by_owner[reservation.owner] = left
             self.surplus = Amount(*map(max, self.surplus, self.surplus.plus(charged).plus(reservation.amount, -1)))
 
+    @uninterrupted
     def note_period(self, balance: Balance) -> None:
         """Remember when the period ends, and start a new tally if the last one is over."""
         with self._lock:
@@ -92,6 +96,7 @@ class Account:
                 self._tally, self.surplus = (os.urandom(6).hex(), NOTHING), NOTHING
             self._ends = balance.now + balance.seconds_left
 
+    @uninterrupted
     def carry_over(self, spent: Amount) -> None:
         """Add what was spent in this period before the limit had a server."""
         with self._lock:
@@ -99,6 +104,7 @@ class Account:
 
     # Policies
 
+    @uninterrupted
     def update(self, table: ExpiringTable) -> Balance:
         """Add the part of the tally that the table has not counted, and renew this process's reservation."""
         reserved, (name, own) = self._reserved, self._tally
@@ -118,6 +124,7 @@ class Account:
         table.put("reserved", leases, LEASE_SECONDS)
         return Balance(spent, elsewhere, seconds, table.now)
 
+    @uninterrupted
     def spent(self, table: ExpiringTable) -> Amount:
         """Including what this process has not yet written. It changes nothing."""
         name, own = self._tally

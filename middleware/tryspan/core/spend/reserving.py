@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 
 from ..call import CANCELLED, Call
@@ -16,6 +17,7 @@ from ..journal import Attempt
 from ..line import Line
 from ..values import Category, Failure, StopReason, Usage
 from .account import LEASE_SECONDS, Account, Amount, Reservation
+from .deferring import when_safe
 from .limit import SpendLimit
 
 _UNSEEN_TOKENS = 32_000  # of an answer with no limit, or of a prompt that the provider holds
@@ -53,8 +55,9 @@ class RequestReservations:
 
     def release(self, attempt: Attempt | None = None) -> None:
         charge = attempt and attempt.charge
+        charged = Amount(charge.dollars or 0.0, charge.tokens) if charge else Amount()
         while self._held:
-            self._settle(*self._held.pop(), Amount(charge.dollars or 0.0, charge.tokens) if charge else Amount())
+            when_safe(partial(self._settle, *self._held.pop(), charged))
 
     async def _wait_for_room(self, account: Account, limits: list[SpendLimit], bound: Amount) -> None:
         """A request goes while less than the cap is spent and reserved, so that only the last can pass it."""
