@@ -40,8 +40,7 @@ class OtherThreads:
             position = (id(frame), frame.f_lasti) if frame else (0, 0)  # with no frame, it is starting or foreign
             before, since = self._seen.get(ident, (None, now))
             seen[ident] = position, since if before == position else now
-            is_in_a_wait = frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITS
-            if now - seen[ident][1] < (_SECONDS_IN_A_WAIT if is_in_a_wait else _SECONDS_ELSEWHERE):
+            if now - seen[ident][1] < _seconds_to_show_idle(frame):
                 busy[ident] = self._busy_since.get(ident, now)
         self._seen, self._busy_since = seen, busy
         return all(now - since > _SECONDS_AT_MOST for since in busy.values())  # it is busy with other work
@@ -49,6 +48,17 @@ class OtherThreads:
     def expect_moves(self) -> None:
         """A thread has come to the clock, and whatever started it may have woken others too."""
         self._seen.clear()
+
+
+def _seconds_to_show_idle(frame: FrameType | None) -> float:
+    """`Thread.start` waits too, but only for the new thread to run, so on a busy machine it merely looks idle."""
+    caller = frame
+    while caller and caller.f_globals is vars(threading):
+        if caller.f_code.co_name == "start":
+            return _SECONDS_AT_MOST
+        caller = caller.f_back
+    is_in_a_wait = frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITS
+    return _SECONDS_IN_A_WAIT if is_in_a_wait else _SECONDS_ELSEWHERE
 
 
 def _frames() -> dict[int, FrameType]:
