@@ -155,11 +155,9 @@ async def test_a_thread_and_a_task_wait_side_by_side(fake_llm, in_thread, in_tas
 
 def test_the_event_loops_of_two_threads_wait_side_by_side(fake_llm):
     async def pause(seconds):
-        both.wait()
         await fake_llm.clock.pause(seconds)
         return fake_llm.clock.elapsed
 
-    both = threading.Barrier(2)
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(lambda seconds: asyncio.run(pause(seconds)), (100, 1))) == [100, 1]
 

@@ -57,8 +57,10 @@ def _seconds_to_show_idle(frame: FrameType | None) -> float:
         if caller.f_code.co_name == "start":
             return _SECONDS_AT_MOST
         caller = caller.f_back
-    is_in_a_wait = frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITS
-    return _SECONDS_IN_A_WAIT if is_in_a_wait else _SECONDS_ELSEWHERE
+    if frame is None or (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _WAITS:
+        return _SECONDS_ELSEWHERE
+    is_a_poll = frame.f_locals.get("timeout") == 0  # an event loop with work to do
+    return _SECONDS_ELSEWHERE if is_a_poll else _SECONDS_IN_A_WAIT
 
 
 def _frames() -> dict[int, FrameType]:
