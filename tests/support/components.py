@@ -77,8 +77,11 @@ def redis_cluster(folder, *, with_replica=False):
             for other in nodes[:-1]:
                 other.cluster("MEET", "127.0.0.1", node.port, bus)
 
-        def is_formed():
-            assert all(b"cluster_state:ok" in node.cluster("INFO") for node in nodes)
+        def is_formed():  # with no `assert`, which `python -O` drops outside test modules
+            for node in nodes:
+                known = str(node.cluster("NODES"))
+                if b"cluster_state:ok" not in node.cluster("INFO") or any(other.id not in known for other in nodes):
+                    raise ConnectionError("the cluster has not formed")
 
         until_it_works(is_formed)
         if with_replica:
