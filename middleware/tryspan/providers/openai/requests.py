@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ...core.errors import Skipped
@@ -103,6 +104,13 @@ def result_parts(result: FunctionResult) -> list[Part]:
     if type(first) is Text:
         return [Text(f"Error: {first.text}"), *result.parts[1:]]
     return [Text("Error: the tool failed."), *result.parts]
+
+
+def content_of(parts: list[Part], write: Callable[[Text | Media], Json]) -> str | list[Json]:
+    """A lone text goes as a string, which every compatible server takes."""
+    if len(parts) == 1 and type(parts[0]) is Text:
+        return parts[0].text
+    return [write(part) for part in parts if isinstance(part, Text | Media)] or ""
 
 
 def url_of(media: Media) -> str:

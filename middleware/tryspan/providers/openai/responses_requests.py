@@ -152,9 +152,7 @@ def _system(text: str) -> Json:
 
 
 def _content(parts: list[Part]) -> str | list[Json]:
-    if len(parts) == 1 and type(parts[0]) is Text:
-        return parts[0].text
-    return [_part(part) for part in parts if isinstance(part, Text | Media)] or ""
+    return shared.content_of(parts, _part)
 
 
 def _part(part: Text | Media) -> Json:
