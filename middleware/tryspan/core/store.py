@@ -1,4 +1,4 @@
-"""The in-process store. Policies are functions of a `ExpiringTable`, so that they run unchanged on a shared store."""
+"""The in-process store. Policies are functions of an `ExpiringTable`, so they run unchanged on a shared store."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ class Repeats:
                     self._signals.pop(key, None)
 
     async def sleep(self, clock: Clock, signal: Signal, seconds: float, at_most: float) -> None:
-        """On the real clock also in tests, since what is waited for takes real time."""
+        """Longer than `seconds` when many sleep, and never past `at_most`."""
         self._asleep.add(signal)
         try:
             await signal.wait(clock, min(max(seconds, len(self._asleep) * _SECONDS_PER_LOOK), at_most))

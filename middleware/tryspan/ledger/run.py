@@ -17,7 +17,7 @@ from opentelemetry import trace
 
 from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
-from ..core.operations import CURRENT, new_id
+from ..core.operations import CURRENT, span_attributes_of
 from ..core.spans import SCOPE
 from ..telemetry.tools import ToolSpan
 from .entry import LOST, NOT_DONE, Entry
@@ -39,7 +39,7 @@ class Run:
     def __init__(self, store: EntryStore, tool: Tool, steps: Steps, wait: float, max_runtime: float | None) -> None:
         self._store, self._tool, self._steps = store, tool, steps
         operation = CURRENT.get()
-        self._attributes = operation.span_attributes() if operation else {"tryspan.operation.id": new_id()}
+        self._attributes = span_attributes_of(operation)
         self._wait, self._max_runtime = wait, max_runtime
         self._clock, seconds = takeover.current.clock or SYSTEM_CLOCK, operation.time_left() if operation else inf
         self._deadline = self._clock.now() + seconds
