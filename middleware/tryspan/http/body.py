@@ -18,12 +18,10 @@ from ..core.call import Call
 from ..core.clock import drive
 from ..core.errors import Fault
 from ..core.values import Category, Failure
+from .chunks import chunks_of
 from .deadlines import Timeouts
 from .faults import raise_fault
-from .sockets import receive_buffer
 from .tasks import in_background
-
-_FRAMING_BYTES = 32  # more than the end of one HTTP chunk and the head of the next, so some data is among them
 
 
 class HttpBody(Body):
@@ -42,34 +40,33 @@ class HttpBody(Body):
         self._shares_connection = response.extensions.get("http_version") == b"HTTP/2"
         # The raw stream saves two layers of generators for each chunk, where there is nothing to decode.
         plain = not response.is_stream_consumed and "content-encoding" not in headers
-        buffer = receive_buffer(response) if plain and "event-stream" in headers.get("content-type", "") else None
-        self._buffer = b"" if buffer is None else buffer
-        timeouts.times_reads = loop is not None and (buffer is not None or self._shares_connection)
+        has_events = plain and "event-stream" in headers.get("content-type", "")
+        is_chunked = "transfer-encoding" in headers
+        self._chunks = chunks_of(response, timeouts, loop is None) if has_events and is_chunked else None
+        timeouts.times_reads = loop is not None and (self._chunks is not None or self._shares_connection)
         timeouts.interruptible = loop is not None and self._shares_connection
         own = timeouts.own("read")
-        is_enough = loop is None and buffer is not None and own is not None and call.deadline == inf
+        is_enough = loop is None and self._chunks is not None and own is not None and call.deadline == inf
         self._now, self._own_timeout = call.clock.now, own if is_enough and own else inf
-        self._postponed: Exception | None = None
         self._next: Callable[[], Any]
         if loop is None:
-            self._chunks = iter(response.stream) if plain else response.iter_bytes()
-            self._next = partial(next, self._chunks, None)
+            self._pieces = iter(response.stream) if plain else response.iter_bytes()
+            self._next = partial(next, self._pieces, None)
         else:
-            self._chunks = aiter(response.stream) if plain else response.aiter_bytes()
-            self._next = partial(anext, self._chunks, None)
+            self._pieces = aiter(response.stream) if plain else response.aiter_bytes()
+            self._next = partial(anext, self._pieces, None)
 
     async def read(self, until: float = inf) -> bytes:
         chunk: bytes | None = b""
-        self._reading = True
+        chunks, self._reading = self._chunks, True
         try:
-            if self._postponed:
-                raise self._postponed
             while chunk == b"" and not self._closed:
                 # A blocking read that the client's own timeout ends in time needs no watching.
                 is_safe = self._now() + self._own_timeout < until
-                chunk = self._next() if is_safe else await self._timeouts.run(until, self._next)
-            if chunk and len(self._buffer) > _FRAMING_BYTES:
-                chunk = await self._with_backlog(chunk, until)
+                step = chunks.receive if chunks and chunks.is_between else self._next
+                chunk = step() if is_safe else await self._timeouts.run(until, step)
+                if chunks and chunk is not None:
+                    chunk = chunks.unframed(chunk) if chunks.is_between else chunk + chunks.backlog()
         except Exception as error:
             if not self._closed:
                 raise_fault(self._httpx, error, self._call)
@@ -83,20 +80,6 @@ class HttpBody(Body):
         self._whole = True
         await self.close()
         return b""
-
-    async def _with_backlog(self, chunk: bytes, until: float) -> bytes:
-        """Take the chunks that are here already. Doing each stage for many at once is a third faster."""
-        pieces = [chunk]
-
-        async def take() -> None:
-            while len(self._buffer) > _FRAMING_BYTES and (piece := await self._next() if self._loop else self._next()):
-                pieces.append(piece)
-
-        try:
-            await self._timeouts.run(until, take if self._loop else lambda: drive(take()))
-        except Exception as error:
-            self._postponed = error  # what came before it is still good
-        return b"".join(pieces)
 
     async def close(self) -> None:
         if self._closed:
@@ -135,8 +118,9 @@ class HttpBody(Body):
             try:
                 await self._response.aclose()
             finally:
-                if not self._reading and hasattr(self._chunks, "aclose"):
-                    await self._chunks.aclose()
+                is_in_use = self._reading and not (self._chunks and self._chunks.is_between)
+                if not is_in_use and hasattr(self._pieces, "aclose"):
+                    await self._pieces.aclose()
 
     def _wake_reader(self) -> None:
         """Closing a socket does not wake whoever is waiting to read it."""

@@ -21,6 +21,8 @@ _REASON_CHARS = 300
 def raise_fault(httpx: Any, error: Exception, call: Call, first: Any = None) -> None:
     """Raise the `Fault` that a network error amounts to, or return. Without the `first` request, it is a body's."""
     sent, reading = True, first is None
+    if _is_httpcores(error) and reading:  # from a read of the socket that went around httpx
+        error = _as_httpx_raises(httpx, error)
     request = None
     with suppress(AttributeError, RuntimeError):  # an error that a hook raised has no request
         request = error.request  # type: ignore[attr-defined]
@@ -71,6 +73,12 @@ def _reason(httpx: Any, error: BaseException | None) -> str:
 
 def _is_httpcores(error: BaseException) -> bool:
     return type(error).__module__.startswith("httpcore")
+
+
+def _as_httpx_raises(httpx: Any, error: Exception) -> Exception:
+    mapped: Exception = getattr(httpx, type(error).__name__, httpx.ReadError)(str(error))
+    mapped.__cause__ = error
+    return mapped
 
 
 def _quotes_a_key(error: BaseException, call: Call) -> bool:

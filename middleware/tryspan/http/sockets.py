@@ -1,11 +1,7 @@
-"""Below httpx: holding a blocking socket to a deadline, and seeing what a connection has already received.
-
-Private names used: httpcore's `SyncStream`, and the way from a response to h11's buffer.
-"""
+"""Below httpx: holding a blocking socket to a deadline. Private name used: httpcore's `SyncStream`."""
 
 from __future__ import annotations
 
-from collections.abc import Sized
 from functools import cache, wraps
 from importlib import import_module
 from typing import Any
@@ -50,13 +46,3 @@ def watch_sockets(httpx_name: str) -> None:
 
     stream.tryspan_is_shared = False
     stream.read, stream.write = read_in_time, write_in_time
-
-
-def receive_buffer(response: Any) -> Sized | None:
-    """What has come off the socket and is not parsed yet. None on a transport that is not as expected."""
-    stream = response.stream
-    for _ in range(6):
-        stream = getattr(stream, "_stream", None) or getattr(stream, "_httpcore_stream", stream)
-    parser = getattr(getattr(stream, "_connection", None), "_h11_state", None)
-    buffer = getattr(parser, "_receive_buffer", None)
-    return buffer if isinstance(buffer, Sized) else None

@@ -7,11 +7,9 @@ import random
 import openai
 import pytest
 from pydantic import BaseModel
-from support.loopback import serve
-from support.sdks import Sdk, done, items, sse
+from support.sdks import Sdk, items, sse
 
 import tryspan
-from tryspan.http import sockets
 from tryspan.providers.fast import replies as building, streams
 from tryspan.testing import replies
 
@@ -116,15 +114,6 @@ async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, monkeypatch):
         await sdk.ask(sdk.wrap(), stream)
     assert len(built) == 1
     assert sdk.api == "gemini" or sum(bool(build) for _, build in building._builders.values()) >= 2
-
-
-async def test_the_receive_buffer_is_found(chat):
-    chat.provider.script("Hello")
-    with serve(lambda http: http.play(chat.provider)) as server:
-        client = chat.bare_at(server.url)
-        stream = await chat.create(client, True)
-        assert sockets.receive_buffer(stream.response) is not None
-        await done(client.close())
 
 
 def test_an_integer_too_big_for_a_float_stays_one(provider):
