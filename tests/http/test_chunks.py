@@ -1,4 +1,4 @@
-"""Chunks that go around the HTTP parser arrive as they would have through it, however the bytes are framed and split."""
+"""Chunks that go around the HTTP parser arrive as they would have through it, however they are framed and split."""
 
 import importlib
 import itertools

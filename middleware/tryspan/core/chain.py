@@ -58,7 +58,9 @@ class Chain:
         self._transport, self._classify = transport, classify
         self.clock = clock or SYSTEM_CLOCK
         listening = [each for each in self.middlewares if isinstance(each, Listener)]
-        self._callbacks = Callbacks().adding([*listening, *listeners], Listener)
+        self._callbacks = Callbacks()
+        for listener in (*listening, *listeners):
+            self._callbacks = self._callbacks.adding(listener, Listener)
         self._time_limit = min((layer.time_limit() for layer in self._layers), default=inf)
         self._first = link(self.middlewares, self._send)
 

@@ -191,7 +191,7 @@ class Journal:
         self._ending = threading.Lock()
 
     def listen(self, listener: Listener) -> None:
-        self.callbacks = self.callbacks.adding([listener], Listener)
+        self.callbacks = self.callbacks.adding(listener, Listener)
 
     def note(self, name: Hashable, make: Callable[[], T]) -> T:
         """An object that one layer keeps to itself for as long as this call lasts, made on first use."""

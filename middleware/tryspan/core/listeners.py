@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
 from functools import lru_cache
 from inspect import iscoroutinefunction
 from typing import Any
@@ -14,29 +13,23 @@ log.addHandler(logging.NullHandler())
 EVENTS = "attempt_started", "attempt_answered", "attempt_ended", "retry_planned", "call_ended"
 
 
-class Callbacks:
-    """For each event, the listeners' methods to call."""
+class Callbacks(tuple[tuple[object, tuple[str, ...]], ...]):
+    """Listeners, each with the events that it has methods for."""
 
-    def __init__(self, by_event: dict[str, tuple[Callable[[Any], None], ...]] | None = None) -> None:
-        self._by_event = by_event or {}
-
-    def adding(self, listeners: Iterable[object], base: type) -> Callbacks:
-        """A copy that also has those methods of `listeners` which they do not inherit from `base`."""
-        by_event = dict(self._by_event)
-        for listener in listeners:
-            if isinstance(listener, type):
-                raise TypeError(f"a listener must be an instance: write {listener.__name__}()")
-            kind: Any = type(listener)
-            for event in _events_of(kind, base):
-                by_event[event] = (*by_event.get(event, ()), getattr(listener, event))
-        return Callbacks(by_event)
+    def adding(self, listener: object, base: type) -> Callbacks:
+        """A copy that also has those methods of `listener` which it does not inherit from `base`."""
+        if isinstance(listener, type):
+            raise TypeError(f"a listener must be an instance: write {listener.__name__}()")
+        kind: Any = type(listener)
+        return Callbacks((*self, (listener, _events_of(kind, base))))
 
     def announce(self, event: str, subject: object) -> None:
-        for callback in self._by_event.get(event, ()):
-            try:
-                callback(subject)
-            except Exception as error:
-                log.warning("%s raised %s", getattr(callback, "__qualname__", event), type(error).__name__)
+        for listener, events in self:
+            if event in events:
+                try:
+                    getattr(listener, event)(subject)
+                except Exception as error:
+                    log.warning("%s.%s raised %s", type(listener).__qualname__, event, type(error).__name__)
 
 
 @lru_cache(maxsize=256)

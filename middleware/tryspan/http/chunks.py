@@ -1,4 +1,4 @@
-"""Taking the plain, whole chunks of an HTTP/1.1 stream around its parser, which costs more than all the rest of a chunk.
+"""Taking the plain, whole chunks of an HTTP/1.1 stream around its parser, which is the dearest step of each.
 
 The parser, h11, reads everything else: a chunk in pieces, the last one, and whatever is malformed. Private names used:
 the way from a response to its parser, and the parser's `_receive_buffer`.
@@ -40,7 +40,7 @@ class Chunks:
         return self.unframed(held[2:]) if held != _END else b""
 
     def unframed(self, received: bytes) -> bytes:
-        """The data of the whole chunks that `received` starts with. The parser gets the rest, or the end of the file."""
+        """The data of the whole chunks that `received` starts with. The parser gets the rest, and an empty read."""
         pieces, taken = [], 0
         while head := _HEAD.match(received, taken):
             start = head.end()

@@ -31,6 +31,8 @@ class Exchange:
     """The SDK has a span open, which must see the events."""
     options: Any = None
     """Those of the request, as the SDK was handed them."""
+    written: tuple[bytes | None, Any] = None, None
+    """The JSON that was last written for the request, and what it reads as."""
     sent = 0
     """The most requests that the chain made for one of the SDK's, since the SDK's own loop last went round."""
     retries = 0
@@ -56,7 +58,7 @@ class Exchange:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         EXCHANGE.reset(self._token)
         ours, self.error, self.source, self.hooks, self.refused = self.error, None, None, None, None
-        self.options = None
+        self.options, self.written = None, (None, None)
         if error is None or isinstance(error, StopIteration | StopAsyncIteration):
             return
         if ours is not None and error.__cause__ is ours and type(error).__name__ in _WRAPPERS:

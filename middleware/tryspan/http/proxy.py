@@ -122,7 +122,8 @@ def call_of(
 ) -> Call:
     in_memory = isinstance(request.stream, httpx_of(request).ByteStream)
     content = request.content if in_memory else b""
-    body, credential = route.body_of(content), credential_of(request)
+    written, read = exchange.written
+    body, credential = route.body_of(content, read if content is written else None), credential_of(request)
     sdk_facts = reads_whole, exchange.counts_retries, exchange.sends_trace, exchange.lost_connection
     return route.call(
         body,

@@ -5,9 +5,10 @@ Private name used: the `_content` of an httpx response.
 
 from __future__ import annotations
 
+import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ..core.body import Body
@@ -15,6 +16,8 @@ from ..core.call import Reply
 from ..core.clock import drive
 from ..core.errors import Error
 from ..core.journal import Journal
+from ..core.json_values import loads
+from .shipped import is_shipped
 
 
 def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk: Callable[[Error], Error]) -> Any:
@@ -26,6 +29,8 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
         # The usual whole reply. It is the response itself, with the bytes where `read` would have put them.
         vars(received).update(_content=reply.content, is_stream_consumed=True)
         received.request = request
+        if reply.attempt and reply.attempt.call.dialect.operation and is_shipped(received.json):
+            received.json = partial(_json_of, reply.content)
         return received
     headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
     if (
@@ -48,6 +53,11 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
     if not reply.body:
         response.read()
     return response
+
+
+def _json_of(content: bytes, **options: Any) -> Any:
+    """As a response's `json`, with the quicker parser."""
+    return json.loads(content, **options) if options else loads(content)
 
 
 class ByteStream:

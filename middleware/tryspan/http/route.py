@@ -26,8 +26,11 @@ class Route(NamedTuple):
     model: str | None = None
     stream: bool = False
 
-    def body_of(self, content: bytes) -> Json | None:
-        return _object_in(content) if self.dialect.operation else None
+    def body_of(self, content: bytes, read: Any = None) -> Json | None:
+        """`read` is what `content` reads as, if that is known."""
+        if not self.dialect.operation:
+            return None
+        return read if type(read) is dict else _object_in(content)
 
     def call(
         self,

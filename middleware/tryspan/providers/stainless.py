@@ -14,6 +14,8 @@ from importlib import import_module
 from threading import Event
 from typing import Any
 
+import wrapt
+
 from ..core.call import Call
 from ..core.chain import Chain
 from ..core.credentials import for_another_host, without_keys
@@ -25,7 +27,8 @@ from ..http.proxy import HttpProxy, Wiring, unproxied, wiring_of
 from ..http.transport import RETRY_COUNT, httpx_of
 from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost
-from .fast.stainless import CLIENT_HOOKS
+from .fast.encoding import use_fast_encoder
+from .fast.stainless import CLIENT_HOOKS, with_cheap_key
 from .fast.streams import use_fast_stream
 from .patching import Hook, Patch, hooked, members_for, patch, patches_of
 from .seam import Seam
@@ -39,6 +42,9 @@ class StainlessSeam(Seam):
     version = ""
     """The start of a path, where the base URL does not have it."""
     translates_calls = True
+
+    def __init__(self) -> None:
+        wrapt.register_post_import_hook(use_fast_encoder, f"{self.package}._base_client")
 
     def check(self, client: Any) -> None:
         if not any(kind.__name__ == "BaseClient" or kind in self.clients for kind in type(client).__mro__):
@@ -202,7 +208,9 @@ def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exch
     exchange.options = options
     seam: Any = wiring.seam
     seam.prepare(client, exchange, options)
-    if options.method.lower() == "post":  # a partial would be deep-copied
+    if options.method.lower() == "post":
+        with_cheap_key(client, options)
+        # A partial would be deep-copied.
         vars(options)["post_parser"] = lambda result: _parsed(client, exchange, parse, result)
     return exchange, (cast_to, options), rest
 

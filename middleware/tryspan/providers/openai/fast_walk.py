@@ -20,7 +20,7 @@ from ...core.values import Json
 from ...http.shipped import is_shipped
 from ..patching import Hook
 
-_IS_WRAPPED = ContextVar("tryspan.is_wrapped", default=False)
+IS_WRAPPED = ContextVar("tryspan.is_wrapped", default=False)
 _NOT_GIVEN = openai.NotGiven, openai.Omit
 _SCALARS = str, int, float, bool, type(None)
 
@@ -33,17 +33,17 @@ def use_fast_walk(module: Any) -> None:
 
 def _in_wrapped_client(original: Any, resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     async def awaited() -> Any:
-        token = _IS_WRAPPED.set(True)
+        token = IS_WRAPPED.set(True)
         try:
             return await result
         finally:
-            _IS_WRAPPED.reset(token)
+            IS_WRAPPED.reset(token)
 
-    token = _IS_WRAPPED.set(True)
+    token = IS_WRAPPED.set(True)
     try:
         result = original(*args, **kwargs)
     finally:
-        _IS_WRAPPED.reset(token)
+        IS_WRAPPED.reset(token)
     return awaited() if iscoroutine(result) else result
 
 
@@ -65,7 +65,7 @@ def _around(original: Any) -> Any:
 
 
 def _split_fields(data: Any, expected_type: Any = None, *others: Any, **unknown: Any) -> _Fields | None:
-    if not _IS_WRAPPED.get() or type(data) is not dict or others or unknown:
+    if not IS_WRAPPED.get() or type(data) is not dict or others or unknown:
         return None
     given = {name: value for name, value in data.items() if type(value) not in _NOT_GIVEN}
     return _Fields(given) if all(_is_sent_as_given(expected_type, name) for name in given) else None
