@@ -26,12 +26,8 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
     whole = not (reply.body or reply.failure)
     from_this_call = reply.attempt is not None and reply.attempt.journal is journal
     if received and untouched and whole and from_this_call and not received.history:
-        # The usual whole reply. It is the response itself, with the bytes where `read` would have put them.
-        vars(received).update(_content=reply.content, is_stream_consumed=True)
-        received.request = request
-        if reply.attempt and reply.attempt.call.dialect.operation and is_shipped(received.json):
-            received.json = partial(_json_of, reply.content)
-        return received
+        received.request = request  # the usual whole reply is the response itself
+        return _as_read(received, reply)
     headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
     if (
         "content-encoding" in reply.headers
@@ -50,8 +46,14 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
         if reply.body and from_this_call:  # an SDK may shorten the read timeout once it has a stream
             request.extensions["timeout"] = received.request.extensions.get("timeout", {})
     response.elapsed = timedelta(seconds=journal.clock.now() - journal.started)
-    if not reply.body:
-        response.read()
+    return response if reply.body else _as_read(response, reply)
+
+
+def _as_read(response: Any, reply: Reply) -> Any:
+    """As `read` would leave it."""
+    vars(response).update(_content=reply.content, is_stream_consumed=True, is_closed=True)
+    if reply.attempt and reply.attempt.call.dialect.operation and not reply.failure and is_shipped(response.json):
+        response.json = partial(_json_of, reply.content)
     return response
 
 

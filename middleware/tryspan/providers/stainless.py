@@ -28,6 +28,7 @@ from ..http.transport import RETRY_COUNT, httpx_of
 from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost
 from .fast.encoding import use_fast_encoder
+from .fast.options import use_fast_options
 from .fast.stainless import CLIENT_HOOKS, with_cheap_key
 from .fast.streams import use_fast_stream
 from .patching import Hook, Patch, hooked, members_for, patch, patches_of
@@ -44,7 +45,8 @@ class StainlessSeam(Seam):
     translates_calls = True
 
     def __init__(self) -> None:
-        wrapt.register_post_import_hook(use_fast_encoder, f"{self.package}._base_client")
+        for use_shortcut in (use_fast_encoder, use_fast_options):
+            wrapt.register_post_import_hook(use_shortcut, f"{self.package}._base_client")
 
     def check(self, client: Any) -> None:
         if not any(kind.__name__ == "BaseClient" or kind in self.clients for kind in type(client).__mro__):

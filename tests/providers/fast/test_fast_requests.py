@@ -203,9 +203,8 @@ async def test_the_shortcuts_for_options_and_json_are_in_use_with_this_sdk(api, 
     for client in (wrapped, bare):
         await sdk.ask(client)
     ours, theirs = await calls_made_by(lambda: sdk.ask(wrapped)), await calls_made_by(lambda: sdk.ask(bare))
-    skipped = ["json", "uuid4"]
+    skipped = ["json", "uuid4", "model_construct"]
     skipped += ["openapi_dumps"] * bool(theirs["openapi_dumps"])  # older releases leave the JSON to httpx
-    skipped += ["model_construct"] * (api != "anthropic")
     assert [name for name in skipped if ours[name] >= theirs[name]] == []
 
 

@@ -10,6 +10,7 @@ from opentelemetry import trace
 
 from ...core.errors import RECORD_ATTRIBUTE, Error, causes_of
 from ...http.exchange import Exchange
+from ..fast.scope import in_wrapped_client
 from ..patching import Hook
 from ..sdk_loop import exchange_of, has_attempts_left
 from ..stainless import StainlessSeam, exchange_for
@@ -43,7 +44,12 @@ class AnthropicSeam(StainlessSeam):
 
     def hooks(self, kind: type) -> Mapping[str, Hook]:
         attempt = _attempt_async if hasattr(kind, "__aenter__") else _attempt
-        return {**super().hooks(kind), "_attempt_request": attempt, "_should_retry_exception": _should_retry_exception}
+        own = {
+            "post": in_wrapped_client,
+            "_attempt_request": attempt,
+            "_should_retry_exception": _should_retry_exception,
+        }
+        return {**super().hooks(kind), **own}
 
     def prepare(self, client: Any, exchange: Exchange, options: Any) -> None:
         """tryspan's span takes the place of the SDK's for a message, unless the user has set that one up."""

@@ -13,9 +13,8 @@ ENDPOINTS = [
     Endpoint(r"/interactions/[^/]+$", ResumedInteraction(), method="GET", query="stream=true"),
     Endpoint(r"/decisions$", Interaction(), safe_to_repeat=True),
     Endpoint(r":(\w+Tokens|predict|fetchPredictOperation|validate\w+)$", safe_to_repeat=True),
-    Endpoint(
-        r"^(?!.*/publishers/anthropic/).*:rawPredict$", safe_to_repeat=True
-    ),  # that publisher has a table of its own
+    # That publisher has a table of its own.
+    Endpoint(r"^(?!.*/publishers/anthropic/).*:rawPredict$", safe_to_repeat=True),
     Endpoint(r"/auth_tokens$", safe_to_repeat=True),  # they soon expire
     Endpoint(r"[:/]cancel$", safe_to_repeat=True),
 ]

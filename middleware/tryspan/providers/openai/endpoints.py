@@ -22,9 +22,8 @@ ENDPOINTS = [
         r"/(moderations|input_tokens|search|content_provenance_checks|graders/(run|validate))$", safe_to_repeat=True
     ),
     Endpoint(r"/(rerank|tokenize|detokenize)$", safe_to_repeat=True),  # of compatible servers
-    Endpoint(
-        r"/realtime/(.*client_secrets|(transcription_)?sessions)$", safe_to_repeat=True
-    ),  # tokens that soon expire
+    # These make tokens that soon expire.
+    Endpoint(r"/realtime/(.*client_secrets|(transcription_)?sessions)$", safe_to_repeat=True),
     Endpoint(r"/[^/]+/cancel$", safe_to_repeat=True),
 ]
 HOSTS = [

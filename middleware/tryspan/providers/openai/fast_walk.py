@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Mapping
-from contextvars import ContextVar
 from functools import cache, wraps
-from inspect import iscoroutine, iscoroutinefunction
+from inspect import iscoroutinefunction
 from typing import Any, get_args, get_type_hints
 
 import openai
@@ -18,9 +17,9 @@ from typing_extensions import is_typeddict
 
 from ...core.values import Json
 from ...http.shipped import is_shipped
+from ..fast.scope import IS_WRAPPED, in_wrapped_client
 from ..patching import Hook
 
-IS_WRAPPED = ContextVar("tryspan.is_wrapped", default=False)
 _NOT_GIVEN = openai.NotGiven, openai.Omit
 _SCALARS = str, int, float, bool, type(None)
 
@@ -31,23 +30,7 @@ def use_fast_walk(module: Any) -> None:
             setattr(module, name, _around(walk))
 
 
-def _in_wrapped_client(original: Any, resource: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    async def awaited() -> Any:
-        token = IS_WRAPPED.set(True)
-        try:
-            return await result
-        finally:
-            IS_WRAPPED.reset(token)
-
-    token = IS_WRAPPED.set(True)
-    try:
-        result = original(*args, **kwargs)
-    finally:
-        IS_WRAPPED.reset(token)
-    return awaited() if iscoroutine(result) else result
-
-
-RESOURCE_HOOKS: Mapping[str, Hook] = dict.fromkeys(("create", "parse"), _in_wrapped_client)
+RESOURCE_HOOKS: Mapping[str, Hook] = dict.fromkeys(("create", "parse"), in_wrapped_client)
 
 
 def _around(original: Any) -> Any:

@@ -19,7 +19,6 @@ from ..stainless import StainlessSeam
 from ..stream_helpers import check_final_answers
 from . import retries
 from .chat_requests import CHAT
-from .fast_options import use_fast_options
 from .fast_walk import RESOURCE_HOOKS, use_fast_walk
 from .responses_requests import RESPONSES
 
@@ -105,5 +104,4 @@ for _kind in SEAM.clients:
     _hook_on_first_use(vars(_kind).get("responses"), None)
 for _module in (*SEAM.resources, "openai.lib._chat_completion_resources", "openai.lib._response_resources"):
     wrapt.register_post_import_hook(use_fast_walk, _module)
-wrapt.register_post_import_hook(use_fast_options, "openai._models")
 check_final_answers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself
