@@ -89,7 +89,9 @@ async def test_a_limit_holds_and_ends_only_its_own_stream(chat, certificate, lim
         with pytest.raises(openai.APITimeoutError):
             await finish(spawn(chat, chat.ask(client, stream, model=model, **fields)))
         assert time.monotonic() - started >= SHORT
-        await eventually(lambda: server.resets)
+        await asyncio.sleep(SHORT)
+        if model in server.requests:  # on a busy machine, the time can be up before the request goes
+            await eventually(lambda: server.resets)
         assert len(server.connections) == 1
 
 

@@ -156,7 +156,7 @@ def _flush_soon(write: _Method, connection: Any, request: Any) -> None:
 
 
 def _flush_now(write: _Method, connection: Any, request: Any) -> None:
-    if _can_write(connection, 0):  # or else it goes with the next write
+    if _can_write(connection, _POLL_SECONDS):  # another thread may be writing. Or else it goes with the next write
         write(connection, request)
 
 
