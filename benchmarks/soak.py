@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import ctypes
 import gc
 import itertools
 import json
@@ -98,6 +99,7 @@ async def one_call(clients, sync, number):
 
 def gauges():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or free memory that the allocator keeps would look like a slow leak
     megabytes = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
     return round(megabytes), len(os.listdir("/proc/self/fd")), len(asyncio.all_tasks()), threading.active_count()
 

@@ -75,6 +75,20 @@ def as_object(arguments: Any) -> Json | None:
     return arguments if type(arguments) is dict else None if arguments else {}
 
 
+class JsonPieces:
+    """Follows JSON text that comes in pieces, to escape what `as_object` lets pass."""
+
+    _in_string = _after_backslash = False
+
+    def strict(self, piece: str) -> str:
+        chars = []
+        for char in piece:
+            chars.append(f"\\u{ord(char):04x}" if self._in_string and char < " " else char)
+            self._in_string ^= char == '"' and not self._after_backslash
+            self._after_backslash = char == "\\" and not self._after_backslash
+        return "".join(chars)
+
+
 def as_count(value: Any) -> int:
     """A number of tokens."""
     if type(value) is int and 0 <= value < 2**53:

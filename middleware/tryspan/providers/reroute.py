@@ -13,7 +13,7 @@ from ..http.proxy import CAPTURING, Captured, Wiring
 from ..middlewares.fallbacks import Fallback
 from ..middlewares.fallbacks.fallback import require_no_lost_middleware
 from .neutral.api import Api
-from .neutral.router import TranslatingRouter, dialect_of, translate
+from .neutral.router import TranslatingRouter, dialect_of, translate, without_our_marks
 from .neutral.streams import reframed_reply
 from .seam import Seam, seam_of
 
@@ -63,7 +63,9 @@ class SdkRouter(TranslatingRouter):
         )
 
     def first(self, call: Call) -> Call:
-        return super().first(call) if self._may_translate else call
+        if not self._may_translate:
+            return call
+        return without_our_marks(call, self._seam.apis) if call.request.body is None else super().first(call)
 
     def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
         target, own = self._targets[id(fallback)], dialect_of(call).api

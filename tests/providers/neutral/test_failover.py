@@ -279,6 +279,46 @@ async def test_arguments_that_are_no_object_do_not_pass_for_none(to_chat, stream
     assert (record.state, record.tool_calls) == ("failed", ())
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 99])
+async def test_raw_line_breaks_in_streamed_arguments_reach_anthropics_helper(sync, provider, spans, size):
+    sdk, text = Failover("anthropic", "chat", sync, provider, spans), '{\n"port": "a\\"\nb\\\\",\n\t"to": "\t"}'
+    pieces = [{"arguments": text[start : start + size]} for start in range(0, len(text), size)]
+    calls = [{"id": "c", "function": {"name": "tide"}}, *({"function": each} for each in pieces)]
+    chunks = [chunk({"tool_calls": [{"index": 0, **each}]}) for each in calls]
+    provider.script(replies.http(content=sse(*chunks, chunk(reason="tool_calls"), "[DONE]")))
+    assert sdk.calls_in(await sdk.answer(sdk.client(), True, MESSAGES)) == [
+        ("c", "tide", json.loads(text, strict=False))
+    ]
+
+
+@both
+@pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.parametrize(("text", "state"), [([], "failed"), ([{"text": "Here."}], "completed")])
+async def test_an_answer_that_is_only_an_image_does_not_pass_for_an_empty_one(
+    caller, sync, provider, spans, stream, text, state
+):
+    sdk, image = (
+        Failover(caller, "gemini", sync, provider, spans),
+        {"inlineData": {"mimeType": "image/png", "data": "eA=="}},
+    )
+    answer = {"candidates": [{"content": {"role": "model", "parts": [*text, image]}, "finishReason": "STOP"}]}
+    provider.script(replies.http(content=sse(answer)) if stream else replies.http(json=answer))
+    assert (await sdk.record(sdk.client(), stream)).state == state
+
+
+@pytest.mark.parametrize("path", ["/responses/compact", "/responses/input_tokens"])
+async def test_made_up_ids_are_kept_from_every_endpoint_that_takes_a_conversation(sync, provider, spans, path):
+    sdk = Failover("responses", "anthropic", sync, provider, spans)
+    provider.script("It is high.", replies.http(json={"object": "response.compaction"}))
+    client = sdk.client()
+    (said,) = (await sdk.answer(client, False, MESSAGES)).output
+    provider.up(FIRST_HOSTS["responses"])
+    await done(client.post(path, cast_to=object, body={"model": "m", "input": [said.to_dict()]}))
+    assert json.loads(provider.requests[-1].content)["input"] == [
+        {k: v for k, v in said.to_dict().items() if k != "id"}
+    ]
+
+
 async def test_half_a_surrogate_pair_is_passed_on(to_chat):
     to_chat.provider.script(replies.http(content=sse(chunk("a\ud83d"), chunk("\ude00", "stop"), "[DONE]")))
     assert await to_chat.ask(to_chat.client(), True) == "a\ud83d\ude00"

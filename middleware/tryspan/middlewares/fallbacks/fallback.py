@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass, field
-from inspect import iscoroutinefunction
 from typing import Any
 
 from ...core.credentials import Credential, pool_of
 from ...core.errors import Skipped
 from ...core.json_values import dumps, loads
 from ...core.limits import Limits
-from ...core.options import check_type
+from ...core.options import check_type, is_async
 from ...core.values import Json
 
 
@@ -41,7 +40,7 @@ class Fallback:
         check_type("pace", self.pace, Limits)
         check_type("api", self.api, str)
         check_type("assume_stateless", self.assume_stateless, bool, optional=False)
-        if self.edit is not None and (not callable(self.edit) or iscoroutinefunction(self.edit)):
+        if self.edit is not None and (not callable(self.edit) or is_async(self.edit)):
             raise TypeError("edit must be a plain function that takes a body and returns one")
         if isinstance(self.client, str):
             raise TypeError("a Fallback takes a client first; for a model, write Fallback(model=...)")

@@ -30,13 +30,13 @@ class Fallbacks(Layer):
             check_type(f"fallbacks[{index}]", each, Fallback, optional=False)
 
     async def __call__(self, call: Call, next: Next) -> Reply:
-        if call.request.body is None:
-            return await next(call)
         try:
             first = self._router.first(call)
         except Skipped as reason:
             why = Failure(Category.INVALID_REQUEST, str(reason), sent=False, stop_reason=StopReason.NOT_RETRYABLE)
             return call.held_back(why)
+        if call.request.body is None:
+            return await next(first)
         turns, skipped = Turns(next), dict[int, str]()
         ahead = {} if call.once else dict(enumerate(self.fallbacks, start=1))
         ahead = self._open_to(call, ahead, skipped)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...core.json_values import JsonPieces
 from ...core.values import Category, Json, State, Usage
 from ...streams.events import Kind
 from ..neutral.writer import Block, Events, Writer
@@ -44,10 +45,13 @@ class MessagesWriter(Writer):
         yield {"type": "message_start", "message": self.whole()}
 
     def opened(self, block: Block) -> Events:
+        self._arguments = JsonPieces()
         yield {"type": "content_block_start", "index": block.index, "content_block": _block(block)}
 
     def delta(self, block: Block, piece: str) -> Json:
         kind, field = _DELTAS.get(block.kind, _TEXT_DELTA)
+        if block.kind is Kind.TOOL:  # the SDK's helper parses these pieces, strictly
+            piece = self._arguments.strict(piece)
         return {"type": "content_block_delta", "index": block.index, "delta": {"type": kind, field: piece}}
 
     def closed(self, block: Block) -> Events:

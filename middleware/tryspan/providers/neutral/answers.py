@@ -19,6 +19,7 @@ from .streams import RewrittenBody
 from .writer import Writer
 
 _NOT_AN_OBJECT = Failure(Category.PROTOCOL, "the arguments of a tool call are not a JSON object")
+_NOTHING_LEFT = Failure(Category.PROTOCOL, "the answer holds only output that has no translation, such as an image")
 _CHANGED = Failure(Category.PROTOCOL, "the provider changed a tool call that it had begun to send")
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
@@ -37,9 +38,9 @@ def translated_reply(call: Call, conversation: Conversation, reply: Reply) -> Re
     ids, wants_json = _CallIds(conversation.call_ids), conversation.prompt.output is not None
     if isinstance(body, GuardedBody):
         return reply.replace(headers=headers, body=_TranslatedBody(body, call, writer, ids, wants_json))
+    if flaw := _flaw_of(outcome):
+        return call.failed(reply.replace(headers=headers, content=b""), flaw)
     outcome = ids.given_to(_answer_only(outcome) if wants_json else outcome)
-    if _has_unusable_call(outcome):
-        return call.failed(reply.replace(headers=headers, content=b""), _NOT_AN_OBJECT)
     return reply.replace(headers=headers, content=dumps(writer.write(outcome)), outcome=outcome)
 
 
@@ -47,8 +48,14 @@ def _answer_only(outcome: Outcome) -> Outcome:
     return outcome.replace(text=outcome.text[outcome.answer_start :], answer_start=0)
 
 
-def _has_unusable_call(outcome: Outcome) -> bool:
-    return outcome.state is State.COMPLETED and any(as_object(each.arguments) is None for each in outcome.tool_calls)
+def _flaw_of(outcome: Outcome) -> Failure | None:
+    """Why the translation of a target's completed answer would not be a completed answer."""
+    if outcome.state is not State.COMPLETED:
+        return None
+    if outcome.chunks and not (outcome.text or outcome.reasoning or outcome.tool_calls):
+        return _NOTHING_LEFT
+    calls = (each for each in outcome.tool_calls if each.is_function)
+    return _NOT_AN_OBJECT if any(as_object(each.arguments) is None for each in calls) else None
 
 
 class _CallIds:
@@ -170,8 +177,8 @@ class _TranslatedBody(RewrittenBody):
 
     def _ending(self, outcome: Outcome) -> Iterator[Json | None]:
         sent = [(block.name, as_object(block.text)) for block in self._writer.of_kind(Kind.TOOL)]
-        if _has_unusable_call(outcome):
-            raise Fault(_NOT_AN_OBJECT)
+        if flaw := _flaw_of(self.inner.outcome()):
+            raise Fault(flaw)
         if sent != [(each.name, as_object(each.arguments)) for each in outcome.tool_calls]:
             raise Fault(_CHANGED)
         return self._writer.finish(outcome.state, outcome.usage)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple, cast
 
 from ...core.call import Call
 from ...core.errors import Skipped
+from ...core.json_values import as_object, dumps
 from ...core.values import Json
 from ...middlewares.fallbacks import Fallback, Router
 from ..dialect import Dialect
 from .answers import translated_reply
-from .api import Api
+from .api import OUR_MARK, Api
 from .conversation import Conversation
 
 
@@ -67,6 +69,16 @@ def without_translated(call: Call) -> Call:
         return call
     call, settings = call.with_body(**changes), [name for name, value in changes.items() if type(value) is not list]
     return call.replace(request=call.request.replace(dropped=(*call.request.dropped, *settings)))
+
+
+def without_our_marks(call: Call, apis: Iterable[Api]) -> Call:
+    """For a request that is not inference but holds a conversation, such as one to count its tokens."""
+    content = call.request.content
+    if OUR_MARK.encode() in content and (body := as_object(content.decode(errors="replace"))):
+        for api in apis:
+            if changes := api.without_translated(body, content):
+                return call.replace(request=call.request.replace(content=dumps(body | changes)))
+    return call
 
 
 def translate(call: Call, api: Api, provider: str, model: str) -> Translation:
