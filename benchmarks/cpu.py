@@ -108,8 +108,11 @@ WORKLOADS = {
     "neutral client, small call": Workload("neutral", "words-8"),
     "neutral client, agent request": Workload("neutral", "words-8", messages=121, tools=20),
     "neutral client, stream": Workload("neutral", "words-400", True),
-    "small chat call, with an unused fallback": Workload("chat", "words-8", to="anthropic"),
-    "agent request, with an unused fallback": Workload("chat", "words-8", messages=121, tools=20, to="anthropic"),
+    **{
+        f"{name}, with an unused fallback to {to}": Workload("chat", "words-8", to=to, **size)
+        for name, size in (("small chat call", {}), ("agent request", {"messages": 121, "tools": 20}))
+        for to in ("chat", "anthropic")
+    },
     **{
         f"translated {name}, {api} to {to}": Workload(api, model, weather=DOWN, to=to, **size)
         for api, to in (("chat", "anthropic"), ("chat", "gemini"), ("responses", "anthropic"), ("anthropic", "chat"))
