@@ -74,17 +74,18 @@ async def test_a_stream_that_is_cut_or_malformed_fails_after_its_good_chunks(cha
 @pytest.mark.parametrize("together", [False, True], ids=["live", "backlog"])
 async def test_the_shortcut_is_in_use_with_this_http_client(chat, monkeypatch, together):
     """It steps aside silently, so this is what tells that httpx, httpcore or h11 has changed."""
-    steps, next_event = [], h11.Connection.next_event
-    monkeypatch.setattr(h11.Connection, "next_event", lambda parser: steps.append(1) or next_event(parser))
+    steps, made = [], h11.Data.__init__
+    monkeypatch.setattr(h11.Data, "__init__", lambda *args, **kwargs: steps.append(made(*args, **kwargs)))
     reads = [HEAD, *map(framed, FRAMES), framed(b"")]
     client = client_reading(chat, [b"".join(reads)] if together else reads)
     assert await chat.ask(client, True) == "".join(WORDS)
-    assert len(steps) < 10
+    assert len(steps) == 2  # the request, and the first chunk
     await close(client)
 
 
-async def test_someone_elses_stream_sees_every_byte(chat):
+async def test_someone_elses_stream_sees_every_byte(chat, monkeypatch):
     seen = []
+    monkeypatch.setitem(globals(), "__name__", "httpx_tee")  # a name that is nearly the library's
 
     class Tee(httpx.SyncByteStream, httpx.AsyncByteStream):
         def __init__(self, response):
@@ -100,6 +101,18 @@ async def test_someone_elses_stream_sees_every_byte(chat):
     client = client_reading(chat, [HEAD, *map(framed, FRAMES), framed(b"")], Tee)
     await chat.ask(client, True)
     assert seen == FRAMES
+    await close(client)
+
+
+@pytest.mark.parametrize("name", ["next_event", "receive_data", "_receive_event"])
+async def test_someone_elses_patch_runs_for_every_chunk(chat, monkeypatch, name):
+    connection = httpcore.HTTP11Connection if chat.sync else httpcore.AsyncHTTP11Connection
+    kind, runs = connection if name.startswith("_") else h11.Connection, []
+    original = getattr(kind, name)
+    monkeypatch.setattr(kind, name, lambda *args, **kwargs: runs.append(1) or original(*args, **kwargs))
+    client = client_reading(chat, [HEAD, *map(framed, FRAMES), framed(b"")])
+    await chat.ask(client, True)
+    assert len(runs) > len(FRAMES)
     await close(client)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import ssl
 import threading
 import time
 import traceback
@@ -9,8 +10,9 @@ import traceback
 import anthropic
 import openai
 import pytest
+from support.http2 import write_certificate
 from support.loopback import free_port, serve
-from support.sdks import OWN_KEY, Sdk, chunk, close, eventually, items, sse
+from support.sdks import OWN_KEY, Sdk, chunk, close, eventually, httpx, items, sse
 
 import tryspan
 from tryspan import Retry, StreamGuard
@@ -242,3 +244,33 @@ async def test_a_key_in_a_reply_that_is_not_http_stays_out_of_the_traceback(chat
             await chat.ask(client)
         assert OWN_KEY not in "".join(traceback.format_exception(caught.value))
         await close(client)
+
+
+async def test_a_blocking_call_keeps_its_idle_timeout_behind_an_https_proxy(tmp_path):
+    certificate, theirs = write_certificate(tmp_path / "loopback.pem"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    theirs.load_cert_chain(certificate)
+    ours = ssl.create_default_context(cafile=certificate)
+
+    async def be_proxy_and_server(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await writer.start_tls(theirs)
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + sse(chunk("la"))[0])
+        await has_ended.wait()
+        writer.transport.abort()
+
+    has_ended = asyncio.Event()
+    async with await asyncio.start_server(be_proxy_and_server, "127.0.0.1", 0, ssl=theirs) as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with httpx.Client(verify=ours, proxy=httpx.Proxy(url, ssl_context=ours)) as http:
+            bare = openai.OpenAI(base_url=url, api_key=OWN_KEY, http_client=http, timeout=10)
+            create, started = (
+                tryspan.wrap(bare, stream=StreamGuard(idle_timeout=0.5)).chat.completions.create,
+                time.time(),
+            )
+            with pytest.raises(openai.APITimeoutError):
+                await asyncio.to_thread(lambda: list(create(model="m", messages=[], stream=True)))
+        has_ended.set()
+        await asyncio.sleep(0.01)
+    assert time.time() - started < 0.5 + SLACK

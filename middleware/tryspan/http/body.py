@@ -20,7 +20,7 @@ from ..core.errors import Fault
 from ..core.values import Category, Failure
 from .chunks import chunks_of
 from .deadlines import Timeouts
-from .faults import raise_fault
+from .faults import as_httpx_raises, raise_fault
 from .tasks import in_background
 
 
@@ -69,7 +69,8 @@ class HttpBody(Body):
                     chunk = chunks.unframed(chunk) if chunks.is_between else chunk + chunks.backlog()
         except Exception as error:
             if not self._closed:
-                raise_fault(self._httpx, error, self._call)
+                cause = as_httpx_raises(self._httpx, error) if chunks and chunks.is_between else error
+                raise_fault(self._httpx, cause, self._call)
                 raise
         finally:
             self._reading = False

@@ -16,6 +16,8 @@ _HEAD = re.compile(rb"0{0,8}([1-9a-fA-F][0-9a-fA-F]{0,7})\r\n")
 _END = b"\r\n"
 _READ_BYTES = 64 * 1024
 _MOST_WRAPPERS = 6
+_LIBRARIES = "httpx.", "httpx2.", "httpcore.", "httpcore2."
+_GONE_AROUND = "_receive_response_body", "_receive_event"
 
 
 class Chunks:
@@ -57,15 +59,21 @@ class Chunks:
 
 
 def chunks_of(response: Any, timeouts: Mapping[str, Any], blocking: bool) -> Chunks | None:
-    """None on a transport that is not as expected, or under someone else's stream, which must see every byte."""
+    """None on a transport that is not as expected, or under someone's stream, patch or trace, which must see all."""
     stream = response.stream
     for _ in range(_MOST_WRAPPERS):
-        if not is_shipped(getattr(type(stream), "__iter__" if blocking else "__aiter__", None), ("httpx", "httpcore")):
+        if not is_shipped(getattr(type(stream), "__iter__" if blocking else "__aiter__", None), _LIBRARIES):
             return None
         if not (inner := getattr(stream, "_stream", None) or getattr(stream, "_httpcore_stream", None)):
             break
         stream = inner
-    parser = getattr(getattr(stream, "_connection", None), "_h11_state", None)
-    network = response.extensions.get("network_stream")
-    as_expected = network and hasattr(getattr(parser, "_receive_buffer", None), "maybe_extract_at_most")
+    connection, network = getattr(stream, "_connection", None), response.extensions.get("network_stream")
+    parser: Any = getattr(connection, "_h11_state", None)
+    as_expected = (
+        network
+        and hasattr(getattr(parser, "_receive_buffer", None), "maybe_extract_at_most")
+        and all(is_shipped(getattr(connection, name, None), _LIBRARIES) for name in _GONE_AROUND)
+        and all(is_shipped(method, "h11.") for method in (parser.next_event, parser.receive_data))
+        and "trace" not in response.request.extensions
+    )
     return Chunks(parser, network, timeouts) if as_expected else None

@@ -21,8 +21,6 @@ _REASON_CHARS = 300
 def raise_fault(httpx: Any, error: Exception, call: Call, first: Any = None) -> None:
     """Raise the `Fault` that a network error amounts to, or return. Without the `first` request, it is a body's."""
     sent, reading = True, first is None
-    if _is_httpcores(error) and reading:  # from a read of the socket that went around httpx
-        error = _as_httpx_raises(httpx, error)
     request = None
     with suppress(AttributeError, RuntimeError):  # an error that a hook raised has no request
         request = error.request  # type: ignore[attr-defined]
@@ -75,8 +73,11 @@ def _is_httpcores(error: BaseException) -> bool:
     return type(error).__module__.startswith("httpcore")
 
 
-def _as_httpx_raises(httpx: Any, error: Exception) -> Exception:
-    mapped: Exception = getattr(httpx, type(error).__name__, httpx.ReadError)(str(error))
+def as_httpx_raises(httpx: Any, error: Exception) -> Exception:
+    """For a read of the socket that went around httpx."""
+    if not (_is_httpcores(error) and hasattr(httpx, type(error).__name__)):
+        return error
+    mapped: Exception = getattr(httpx, type(error).__name__)(str(error))
     mapped.__cause__ = error
     return mapped
 

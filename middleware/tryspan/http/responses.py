@@ -1,14 +1,13 @@
 """From the chain's reply to the httpx response that the SDK expects.
 
-Private name used: the `_content` of an httpx response.
+Private names used: the `_content` and `_num_bytes_downloaded` of an httpx response.
 """
 
 from __future__ import annotations
 
-import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from ..core.body import Body
@@ -16,8 +15,6 @@ from ..core.call import Reply
 from ..core.clock import drive
 from ..core.errors import Error
 from ..core.journal import Journal
-from ..core.json_values import loads
-from .shipped import is_shipped
 
 
 def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sdk: Callable[[Error], Error]) -> Any:
@@ -27,7 +24,7 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
     from_this_call = reply.attempt is not None and reply.attempt.journal is journal
     if received and untouched and whole and from_this_call and not received.history:
         received.request = request  # the usual whole reply is the response itself
-        return _as_read(received, reply)
+        return _as_read(received, reply.content)
     headers = received.headers.copy() if received and untouched else httpx.Headers(reply.headers, "latin-1")
     if (
         "content-encoding" in reply.headers
@@ -46,20 +43,13 @@ def response_of(httpx: Any, reply: Reply, journal: Journal, request: Any, for_sd
         if reply.body and from_this_call:  # an SDK may shorten the read timeout once it has a stream
             request.extensions["timeout"] = received.request.extensions.get("timeout", {})
     response.elapsed = timedelta(seconds=journal.clock.now() - journal.started)
-    return response if reply.body else _as_read(response, reply)
+    return response if reply.body else _as_read(response, reply.content)
 
 
-def _as_read(response: Any, reply: Reply) -> Any:
+def _as_read(response: Any, content: bytes) -> Any:
     """As `read` would leave it."""
-    vars(response).update(_content=reply.content, is_stream_consumed=True, is_closed=True)
-    if reply.attempt and reply.attempt.call.dialect.operation and not reply.failure and is_shipped(response.json):
-        response.json = partial(_json_of, reply.content)
+    vars(response).update(_content=content, _num_bytes_downloaded=len(content), is_stream_consumed=True, is_closed=True)
     return response
-
-
-def _json_of(content: bytes, **options: Any) -> Any:
-    """As a response's `json`, with the quicker parser."""
-    return json.loads(content, **options) if options else loads(content)
 
 
 class ByteStream:

@@ -1,4 +1,4 @@
-"""Below httpx: holding a blocking socket to a deadline. Private name used: httpcore's `SyncStream`."""
+"""Below httpx: holding a blocking socket to a deadline. Private names used: httpcore's two streams."""
 
 from __future__ import annotations
 
@@ -23,7 +23,12 @@ def watch_sockets(httpx_name: str) -> None:
 
     It is done on the class, since a connection from the pool is out of reach until its headers have arrived.
     """
-    stream = import_module(httpx_name.replace("httpx", "httpcore") + "._backends.sync").SyncStream
+    backend = import_module(httpx_name.replace("httpx", "httpcore") + "._backends.sync")
+    _watch(backend.SyncStream)
+    _watch(backend.TLSinTLSStream)  # behind an HTTPS proxy
+
+
+def _watch(stream: Any) -> None:
     read, write = stream.read, stream.write
 
     @wraps(read)

@@ -29,7 +29,7 @@ from . import sdk_loop
 from .copies import duplicate, patches_on, warn_of_lost
 from .fast.encoding import use_fast_encoder
 from .fast.options import use_fast_options
-from .fast.stainless import CLIENT_HOOKS, with_cheap_key
+from .fast.stainless import CLIENT_HOOKS
 from .fast.streams import use_fast_stream
 from .patching import Hook, Patch, hooked, members_for, patch, patches_of
 from .seam import Seam
@@ -210,9 +210,7 @@ def _prepare(client: Any, cast_to: Any, options: Any, **rest: Any) -> tuple[Exch
     exchange.options = options
     seam: Any = wiring.seam
     seam.prepare(client, exchange, options)
-    if options.method.lower() == "post":
-        with_cheap_key(client, options)
-        # A partial would be deep-copied.
+    if options.method.lower() == "post":  # a partial would be deep-copied
         vars(options)["post_parser"] = lambda result: _parsed(client, exchange, parse, result)
     return exchange, (cast_to, options), rest
 

@@ -2,13 +2,12 @@
 
 import copy
 import json
-import pickle
 import random
 
 import openai
 import pytest
 from pydantic import BaseModel
-from support.sdks import Sdk, done, items, sse
+from support.sdks import Sdk, items, sse
 
 import tryspan
 from tryspan.providers.fast import replies as building, streams
@@ -115,15 +114,6 @@ async def test_the_shortcuts_are_in_use_with_this_sdk(sdk, monkeypatch):
         await sdk.ask(sdk.wrap(), stream)
     assert len(built) == 1
     assert sdk.api == "gemini" or sum(bool(build) for _, build in building._builders.values()) >= 2
-
-
-async def test_a_raw_response_gives_its_json_afresh_and_as_asked(chat):
-    chat.provider.script("Hello")
-    raw = await done(chat.wrap().chat.completions.with_raw_response.create(model="m", messages=[]))
-    response = raw.http_response
-    response.json().clear()
-    assert response.json() == json.loads(response.content) == pickle.loads(pickle.dumps(response)).json()
-    assert type(response.json(parse_int=str)["created"]) is str
 
 
 def test_an_integer_too_big_for_a_float_stays_one(provider):

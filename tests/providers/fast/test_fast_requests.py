@@ -46,7 +46,9 @@ def nested(depth):
 
 ODD_VALUES = {
     "scalars": lambda: [None, True, 0, -0.0, 1.0, 0.1, 123456.789, 10**15, "", 'é😀\x00\x1f\x7f\u2028"\\/\n'],
-    "exponents": lambda: [1e-7, 1e-5, 1e16, 1.5e300, 10**30],
+    "exponents": lambda: [1e-10, 1e-4, 1e16, 1.5e300, 10**30],
+    "tiny": lambda: 1e-5,
+    "tinier": lambda: -2.5e-7,
     "not a number": lambda: float("nan"),
     "half a pair": lambda: "\ud83c",
     "half a pair as a name": lambda: {"\ud83c": 1},
@@ -72,9 +74,7 @@ async def sent_by(sdk, client, send):
     except (TypeError, ValueError, RecursionError) as error:
         return type(error)
     request = sdk.provider.requests[-1]
-    if b"e+300" not in request.content:
-        return request.url, request.content, list(request.headers.items())
-    return request.url, repr(json.loads(request.content))  # exponents have more than one spelling
+    return request.url, request.content, list(request.headers.items())
 
 
 async def assert_sends_alike(sdk, send):
@@ -203,8 +203,8 @@ async def test_the_shortcuts_for_options_and_json_are_in_use_with_this_sdk(api, 
     for client in (wrapped, bare):
         await sdk.ask(client)
     ours, theirs = await calls_made_by(lambda: sdk.ask(wrapped)), await calls_made_by(lambda: sdk.ask(bare))
-    skipped = ["json", "uuid4", "model_construct"]
-    skipped += ["openapi_dumps"] * bool(theirs["openapi_dumps"])  # older releases leave the JSON to httpx
+    # Older releases leave the JSON to httpx.
+    skipped = ["model_construct", *filter(theirs.get, ("openapi_dumps", "parse_response_json"))]
     assert [name for name in skipped if ours[name] >= theirs[name]] == []
 
 
@@ -223,17 +223,9 @@ def test_the_options_are_those_that_the_sdk_makes(provider, monkeypatch, fields)
     bare = provider.openai()
     for client in (bare, tryspan.wrap(bare), tryspan.wrap(bare)):
         client.chat.completions.create(model="m", messages=MESSAGES, **fields)
-    theirs, ours, again = ({**vars(each), "post_parser": None, "idempotency_key": None} for each in seen)
+    theirs, ours, again = ({**vars(each), "post_parser": None} for each in seen)
     assert repr(ours) == repr(theirs) and seen[0].model_fields_set == seen[1].model_fields_set
-    assert ours["params"] is not again["params"] and seen[1].idempotency_key != seen[2].idempotency_key
-
-
-def test_a_client_that_sends_an_idempotency_key_makes_its_own(provider):
-    provider.script("Hello")
-    client = tryspan.wrap(provider.openai())
-    client._idempotency_header = "Idempotency-Key"
-    client.chat.completions.create(model="m", messages=MESSAGES)
-    assert provider.requests[0].headers["idempotency-key"].startswith("stainless-python-retry-")
+    assert ours["params"] is not again["params"]
 
 
 def test_a_field_that_the_walk_renames_is_left_to_it():

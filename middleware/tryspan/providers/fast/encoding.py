@@ -1,11 +1,13 @@
-"""Writing a request's plain data with pydantic's encoder, which takes a quarter of the time of the SDK's.
+"""Writing and parsing JSON with pydantic's libraries, which take a quarter of the time of the SDKs' own functions.
 
-The bytes are the same, except that an exponent may be spelt another way: 1e-7 for 1e-07.
+The stand-ins act only within a wrapped client's call.
 """
 
 from __future__ import annotations
 
 import marshal
+import re
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -15,11 +17,12 @@ from pydantic_core import to_json
 from ...http.exchange import EXCHANGE
 from ...http.shipped import is_shipped
 
+_SHORT_EXPONENT = re.compile(rb"e-\d[,\]}]")
+
 
 def use_fast_encoder(module: Any) -> None:
-    """The stand-in acts only within a wrapped client's call."""
     original: Any = getattr(module, "openapi_dumps", None)
-    if not is_shipped(original):
+    if not is_shipped(original) or to_json(1e16) != b"1e+16":  # older releases leave out the sign
         return
 
     @wraps(original)
@@ -34,11 +37,27 @@ def use_fast_encoder(module: Any) -> None:
 
 
 def _written(data: Any) -> tuple[bytes, Any] | None:
-    """The JSON, and what it reads as. None unless that is `data` again: the SDK refuses or converts the rest."""
+    """The JSON, and what it reads as. None unless that is `data` again, in the bytes that the SDK would write."""
     try:
         marshal.dumps(data)  # which takes built-in types alone, so that no iterator is used up
         content = to_json(data)
         read = from_json(content, allow_inf_nan=False)
     except ValueError:
         return None
-    return (content, read) if read == data else None
+    has_tiny_float = b"0.0000" in content or _SHORT_EXPONENT.search(content)  # which Python spells as 1e-05
+    return (content, read) if type(data) is dict and read == data and not has_tiny_float else None
+
+
+def use_fast_parser(module: Any) -> None:
+    original: Any = getattr(module, "parse_response_json", None)
+    if not is_shipped(original):
+        return
+
+    @wraps(original)
+    def parse(response: Any) -> Any:
+        if EXCHANGE.get() and is_shipped(response.json):
+            with suppress(ValueError):
+                return from_json(response.content)
+        return original(response)
+
+    module.parse_response_json = parse

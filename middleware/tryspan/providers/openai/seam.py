@@ -14,6 +14,7 @@ from ...core.chain import Chain
 from ...core.errors import Error
 from ...core.json_values import as_dict
 from ...http.exchange import Exchange
+from ..fast.encoding import use_fast_parser
 from ..patching import Hook, Patch, hooked, is_hooked, members_for, patches_of
 from ..stainless import StainlessSeam
 from ..stream_helpers import check_final_answers
@@ -104,4 +105,5 @@ for _kind in SEAM.clients:
     _hook_on_first_use(vars(_kind).get("responses"), None)
 for _module in (*SEAM.resources, "openai.lib._chat_completion_resources", "openai.lib._response_resources"):
     wrapt.register_post_import_hook(use_fast_walk, _module)
+wrapt.register_post_import_hook(use_fast_parser, "openai._response")
 check_final_answers(SEAM, "openai.lib.streaming.chat")  # the helper for Responses checks by itself
