@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 from ..core.dialect import BaseDialect
 from ..core.errors import Fault
 from ..core.json_values import as_name, as_text, dig, is_filled, loads
-from ..core.values import Category, Failure, Json, Outcome, State, Usage
+from ..core.values import RUNNING, Category, Failure, Json, Outcome, State, Usage
 from ..streams.events import END_MARK, Event, Kind, Reason
 from ..streams.machine import Machine
+from ..streams.plain import plain_outcome
 from ..streams.sse import UNFRAMED, Framing
 from .failures import failure_of, with_retry_hints
 from .neutral.api import Api
@@ -119,15 +120,21 @@ class Dialect(BaseDialect):
     def read_whole(self, content: bytes, body: Json | None = None) -> tuple[Outcome, Failure | None]:
         """The outcome of a 200, by the same machine that judges streams."""
         body = body or {}
-        machine = self.machine(body, streams=False)
         try:
             data = loads(content)
         except ValueError:
             data = None
         if data is None and content.strip() in (b"", b"null"):  # a busy server's keep-alives, and then nothing
-            return machine.outcome(), Failure(Category.SERVER_ERROR, "the server answered 200, but with nothing")
+            return RUNNING, Failure(Category.SERVER_ERROR, "the server answered 200, but with nothing")
         try:
-            machine.accept(self._error_in(data) or [*self.whole_events(data), *self.flaws(data, body), END_MARK])
+            events = self._error_in(data) or [*self.whole_events(data), *self.flaws(data, body), END_MARK]
+        except Fault as fault:
+            return RUNNING, fault.failure
+        if self.choices(body) == 1 and (outcome := plain_outcome(events, self.usage)):
+            return outcome, None
+        machine = self.machine(body, streams=False)
+        try:
+            machine.accept(events)
         except Fault as fault:
             return machine.outcome().replace(text=""), fault.failure
         return machine.outcome(), None
