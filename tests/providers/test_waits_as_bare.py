@@ -57,6 +57,18 @@ async def test_a_distant_cancel_scope_lengthens_no_wait(chat):
 
 
 @observed
+async def test_a_deadline_that_is_moved_during_the_call_limits_its_wait(provider):
+    async def move_it(call, next):
+        scope.deadline = anyio.current_time() + 5
+        return await next(call)
+
+    provider.script(faults.rate_limited(30), "Hello")
+    client = tryspan.wrap(provider.async_openai(), attempt_middleware=[move_it], clock=provider.clock)
+    with anyio.CancelScope() as scope, pytest.raises(openai.RateLimitError):
+        await client.chat.completions.create(model="m", messages=[])
+
+
+@observed
 async def test_a_slow_on_retry_spends_the_budget_for_rate_limits(chat):
     ends = []
     bare = chat.bare(on_retry=lambda _: chat.provider.clock.advance(20), on_call_finished=ends.append)

@@ -7,11 +7,6 @@ from typing import Any
 
 
 class RetryHooks:
-    rate_limit_seconds = inf
-    """For how long after its start the call may wait for a rate limit."""
-    lifts_max_wait = False
-    """That time is the only limit on such a wait."""
-
     def prepare(self, call: Any) -> Any:
         """`call`, as it is to enter the chain."""
         return call
@@ -25,7 +20,12 @@ class RetryHooks:
         return None
 
     def rate_limit_time_left(self, call: Any) -> float:
-        return float(self.rate_limit_seconds - (call.clock.now() - call.journal.started))
+        """For how much longer the call may wait for a rate limit."""
+        return inf
+
+    def lifts_max_wait(self) -> bool:
+        """Whether that time is the only limit on such a wait."""
+        return False
 
     async def announce(self, call: Any, reply: Any, seconds: float) -> None:
         """The failed `reply` is to be retried in `seconds`."""

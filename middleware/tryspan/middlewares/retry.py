@@ -122,7 +122,7 @@ def _reason_to_stop(call: Call, reply: Reply, attempts_left: int, wait: float) -
     if _outlasts_rate_limit_time(call, reply, wait):
         return StopReason.WAIT_TOO_LONG
     hooks = call.retry_hooks
-    is_lifted = hooks and hooks.lifts_max_wait and reply.status == 429 and call.max_wait == MAX_WAIT_SECONDS
+    is_lifted = hooks and reply.status == 429 and hooks.lifts_max_wait() and call.max_wait == MAX_WAIT_SECONDS
     return StopReason.WAIT_TOO_LONG if wait > call.max_wait and not is_lifted else None
 
 

@@ -97,7 +97,7 @@ class RateReservation:
             rate = table.state(entry, _UNPACED)
             stated_wait = stated.wait(table, _id_of(key)) if stated else 0.0
             learned_wait = rate.wait(now, is_last=is_last) if self._heeds_refusals else 0.0
-            if call.retry_hooks and learned_wait >= call.retry_hooks.rate_limit_time_left(call):
+            if learned_wait > 0 and call.retry_hooks and learned_wait >= call.retry_hooks.rate_limit_time_left(call):
                 learned_wait = 0.0  # the caller would rather hear the provider's answer now
             self._had_room = learned_wait > TICK and rate.has_room(now, call.traffic.count, is_last=is_last)
             wait = max(stated_wait, 0.0 if self._had_room else learned_wait)

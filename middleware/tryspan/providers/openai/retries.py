@@ -6,7 +6,7 @@ The SDK keeps all that in one object for each call, its observation. Older relea
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from importlib import import_module
 from math import inf
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import openai
 
 from ...core.call import Call, Reply
+from ...core.clock import Clock
 from ...core.journal import Attempt, Journal, Listener
 from ...core.values import Category, StopReason
 from ...http.exchange import EXCHANGE
@@ -41,22 +42,28 @@ _STOP_REASONS = {
 }
 
 
-class _Observer(Overrides, Listener):
-    def __init__(self, client: Any, observation: Any, rate_limit_seconds: float) -> None:
-        self._client, self._observation, self.rate_limit_seconds = client, observation, rate_limit_seconds
-        # A `rate_limit_retry_budget` does, and a cancel scope's deadline does not.
-        self.lifts_max_wait = rate_limit_seconds < inf and _sdk().rate_limit_deadline.get() is not None
+class _Limits(Overrides):
+    """A `rate_limit_retry_budget`, or the deadline of an anyio cancel scope, as they stand when a wait comes up."""
+
+    def rate_limit_time_left(self, call: Call) -> float:
+        source, clock = call.request.native.source, call.clock
+        unseen = 0.0 if type(clock).now is Clock.now else clock.now() - call.journal.started  # on a fake clock
+        return float(source[0]._remaining_rate_limit_budget() - unseen) if source else inf
+
+    def lifts_max_wait(self) -> bool:
+        return _sdk().rate_limit_deadline.get() is not None  # a cancel scope's deadline does not
+
+
+class _Observer(_Limits, Listener):
+    def __init__(self, client: Any, observation: Any) -> None:
+        self._client, self._observation = client, observation
 
     def prepare(self, call: Call) -> Call:
-        if self._observation is None:
-            return call
         self._has_one_shot_body = call.once and call.max_attempts > 1
         return call.replace(last_checks=(self._check_cancelled,), on_attempt=(self._count,))
 
     async def announce(self, call: Call, reply: Reply, seconds: float) -> None:
         observation = self._observation
-        if observation is None:
-            return
         observation.status_code, observation.request_id = reply.status, reply.headers.get("x-request-id")
         observation.check_retry()
         if (callback := getattr(self._client, "_on_retry", None)) and reply.attempt:
@@ -64,7 +71,7 @@ class _Observer(Overrides, Listener):
             _ = sdk.notify(callback, event) if call.blocking else await sdk.notify_async(callback, event)
 
     async def wait(self, call: Call, seconds: float) -> None:
-        with self._observation.measure_wait(seconds) if self._observation else nullcontext():
+        with self._observation.measure_wait(seconds):
             await call.sleep(seconds)
 
     def call_ended(self, journal: Journal) -> None:
@@ -107,9 +114,9 @@ def _sdk() -> Any:
 
 
 def _send_request(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    observation, seconds = kwargs.get("observation"), client._remaining_rate_limit_budget()
-    if (observation is not None or seconds < inf) and (exchange := EXCHANGE.get()):
-        exchange.hooks = _Observer(client, observation, seconds)
+    if exchange := EXCHANGE.get():
+        observation = kwargs.get("observation")
+        exchange.hooks = _LIMITS if observation is None else _Observer(client, observation)
     return original(*args, **kwargs)
 
 
@@ -132,4 +139,5 @@ def missing_names() -> list[str]:
     return [path for path in NAMES if not has(path)]
 
 
+_LIMITS = _Limits()
 HOOKS: Mapping[str, Hook] = {} if missing_names() else {"_send_request": _send_request, "_can_retry": _can_retry}
