@@ -118,6 +118,11 @@ async def test_a_stream_that_is_cut_early_is_retried_and_one_that_is_left_is_can
     assert pair.provider.open_replies == 0
 
 
+async def test_a_rate_limit_at_the_fallback_is_waited_out(pair):
+    pair.provider.script(faults.rate_limited(1), "Hello")
+    assert await pair.ask(pair.client(retry=Retry(max_attempts=2))) == "Hello"
+
+
 async def test_a_held_stream_is_translated_whole(pair):
     pair.provider.script(faults.cut_stream("Half an"), replies.tool_call("tide", {"port": "Cork"}, text="One moment."))
     client = pair.client(retry=Retry(max_attempts=2), stream=tryspan.StreamGuard(hold="all"))

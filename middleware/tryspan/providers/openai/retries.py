@@ -45,10 +45,13 @@ _STOP_REASONS = {
 class _Limits(Overrides):
     """A `rate_limit_retry_budget`, or the deadline of an anyio cancel scope, as they stand when a wait comes up."""
 
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
     def rate_limit_time_left(self, call: Call) -> float:
-        source, clock = call.request.native.source, call.clock
+        clock = call.clock
         unseen = 0.0 if type(clock).now is Clock.now else clock.now() - call.journal.started  # on a fake clock
-        return float(source[0]._remaining_rate_limit_budget() - unseen) if source else inf
+        return float(self._client._remaining_rate_limit_budget() - unseen)
 
     def lifts_max_wait(self) -> bool:
         return _sdk().rate_limit_deadline.get() is not None  # a cancel scope's deadline does not
@@ -56,7 +59,8 @@ class _Limits(Overrides):
 
 class _Observer(_Limits, Listener):
     def __init__(self, client: Any, observation: Any) -> None:
-        self._client, self._observation = client, observation
+        super().__init__(client)
+        self._observation = observation
 
     def prepare(self, call: Call) -> Call:
         self._has_one_shot_body = call.once and call.max_attempts > 1
@@ -116,7 +120,7 @@ def _sdk() -> Any:
 def _send_request(original: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if exchange := EXCHANGE.get():
         observation = kwargs.get("observation")
-        exchange.hooks = _LIMITS if observation is None else _Observer(client, observation)
+        exchange.hooks = _Limits(client) if observation is None else _Observer(client, observation)
     return original(*args, **kwargs)
 
 
@@ -139,5 +143,4 @@ def missing_names() -> list[str]:
     return [path for path in NAMES if not has(path)]
 
 
-_LIMITS = _Limits()
 HOOKS: Mapping[str, Hook] = {} if missing_names() else {"_send_request": _send_request, "_can_retry": _can_retry}
