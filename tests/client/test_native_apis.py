@@ -89,9 +89,19 @@ async def test_what_cannot_be_translated_is_refused_and_extra_body_is_native(loa
         await done(client.chat(MESSAGES, logprobs=True))
     fake_llm.script(faults.overloaded())
     with pytest.raises(tryspan.Error) as caught:
-        await done(client.chat(MESSAGES, max_tokens=5, extra_body={"generationConfig": {"topK": 2}}))
-    assert fake_llm.requests[0]["generationConfig"] == {"maxOutputTokens": 5, "topK": 2}
+        await done(client.chat(MESSAGES, max_tokens=5, extra_body={"generationConfig": {"stopSequences": ["."]}}))
+    assert fake_llm.requests[0]["generationConfig"] == {"maxOutputTokens": 5, "stopSequences": ["."]}
     assert caught.value.record.skipped == ("fallback 1: no translation for extra_body",)
+
+
+@pytest.mark.parametrize(
+    ("first", "extra"), [("claude", {"temperature": 0}), ("google", {"generationConfig": {"temperature": 0}})]
+)
+async def test_hints_in_extra_body_do_not_stop_a_fail_over(load, fake_llm, llm_spans, first, extra):
+    fake_llm.script(faults.overloaded(), "Hello")
+    assert (await done(load(provider=first).chat(MESSAGES, extra_body=extra))).content == "Hello"
+    assert [b"temperature" in each.content for each in fake_llm.requests] == [True, False]
+    assert llm_spans.calls[0].attempts[1].dropped == ("temperature",)
 
 
 async def test_a_middleware_sees_chat_messages_whatever_the_api(load, fake_llm):
@@ -113,6 +123,7 @@ async def test_a_middleware_sees_chat_messages_whatever_the_api(load, fake_llm):
         ("anthropic", "/v1/team/anthropic", "/v1/team/anthropic/v1/messages"),
         ("gemini", "/v1beta/openai/", "/v1beta/models/m:generateContent"),
         ("gemini", "/v1", "/v1/models/m:generateContent"),
+        ("gemini", "/v1/projects/p/locations/l", "/v1/projects/p/locations/l/models/m:generateContent"),
         ("responses", "/v1", "/v1/responses"),
     ],
 )

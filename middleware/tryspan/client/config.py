@@ -131,7 +131,7 @@ def _provider(file: _File, name: str) -> Provider:
     try:
         provider = Provider(base_url, keys or None, table.models, name, table.api)
         if base_url is None and provider.speaks_chat:  # many servers do, and the keys are for one of them
-            raise ValueError("base_url: Field required")
+            raise ValueError('base_url: Field required, unless api is "anthropic" or "gemini"')
         return provider
     except ValueError as error:
         raise ValueError(f"{where}.{error}") from None

@@ -8,11 +8,14 @@ from typing import Any
 from ..core.call import Call
 from ..core.errors import Skipped
 from ..core.json_values import as_dict
+from ..core.prompt import Prompt
+from ..core.request import Target
 from ..core.values import Json
 from ..middlewares.fallbacks import Fallback, Router
 from ..middlewares.fallbacks.fallback import require_no_lost_middleware
 from ..providers.neutral.api import Api
 from ..providers.neutral.router import TranslatingRouter, translate, without_translated
+from ..providers.routes import DIALECTS
 from .provider import CHAT_PATH, Provider
 
 EXTRA_BODY = "extra_body"
@@ -42,15 +45,14 @@ class ClientRouter(TranslatingRouter):
         request = fresh.request.replace(headers=call.request.headers)
         return call.replace(request=request, dialect=fresh.dialect, for_caller=fresh.for_caller)
 
-    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
+    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, Target]:
         provider = self._provider_of(fallback)
-        return None if provider.speaks_chat else provider.api, provider.vendor
+        return None if provider.speaks_chat else provider.api, provider.target
 
     def check(self, call: Call, fallback: Fallback, *, thoroughly: bool = False) -> None:
         provider, (plain, extra) = self._provider_of(fallback), _apart(call)
         if provider.api is not self._provider.api:
-            if extra:
-                raise Skipped("no translation for extra_body")
+            self._hints_in(extra)
             if provider.vendor != self._provider.vendor and not self._model_for(call, fallback):
                 raise Skipped(f"{provider.name} has no model of that name, and no default")
         elif extra:  # only the request as it is sent shows what it names and what it may do
@@ -65,12 +67,24 @@ class ClientRouter(TranslatingRouter):
         http, model = getattr(fallback.client, "_http", self._http), self._model_for(call, fallback) or call.model or ""
         if provider is not self._provider:  # headers and queries may hold secrets of the first provider
             options = {"timeout": options["timeout"]} if "timeout" in options else {}
+        hints: Json = {}
+        if provider.api is not self._provider.api:
+            call, extra = _apart(call)
+            hints = self._hints_in(extra)
         if provider.speaks_chat:
             body = {**(super().first(call).request.body or {}), "model": model}
             fresh = provider.call(http, CHAT_PATH, fallback.edited(body), options)
         else:
             fresh = self._translated(call, provider, http, model, options, fallback.edited)
-        return fresh.replace(target=fresh.target.replace(keys=fallback.pool or fresh.target.keys))
+        request = fresh.request.replace(dropped=tuple(sorted({*fresh.request.dropped, *hints})))
+        return fresh.replace(request=request, target=fresh.target.replace(keys=fallback.pool or fresh.target.keys))
+
+    def _hints_in(self, extra: Json) -> Json:
+        """Another API goes without `extra_body`, so this raises `Skipped` if that holds more than hints."""
+        prompt = DIALECTS[self._provider.api.name].prompt(extra) if extra else Prompt()
+        if prompt != Prompt(hints=prompt.hints):
+            raise Skipped("no translation for extra_body")
+        return prompt.hints
 
     def _translated(
         self,
@@ -82,7 +96,7 @@ class ClientRouter(TranslatingRouter):
         edit: Callable[[Json], Json],
     ) -> Call:
         plain, extra = _apart(call)
-        translation = translate(plain, provider.api, provider.vendor, model)
+        translation = translate(plain, provider.api, provider.target, model)
         fresh = translation.sent_as(
             provider.call(http, translation.path, edit(_merged(translation.body, extra)), options)
         )

@@ -42,6 +42,8 @@ class Request(Frozen):
     """The one that the client put in its headers."""
     hides_usage: bool = False
     """It was tryspan that asked the stream for its usage, so the caller does not expect that event."""
+    is_translated: bool = False
+    """The caller speaks another API, and gets only the answer's text, refusal and tool calls."""
     dropped: tuple[str, ...] = ()
     """The hints of the caller's request that this translation of it goes without."""
 

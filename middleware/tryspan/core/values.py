@@ -209,6 +209,8 @@ class Outcome(Frozen):
     """The model's own words, in an API that keeps them apart from the text."""
     answer_start: int = field(default=0, repr=False)
     """How much of the text is the model's commentary on its work, in an API that marks that."""
+    has_media: bool = field(default=False, repr=False)
+    """The answer holds an image or audio."""
 
 
 @dataclass(frozen=True)

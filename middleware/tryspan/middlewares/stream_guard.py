@@ -123,7 +123,7 @@ class GuardedBody(JudgedBody):
         """One loop with few calls in it, since it runs for every chunk."""
         reader = self._reader
         machine, ready = reader.machine, reader.ready
-        while not self._over and (self._holds_all or not self._had_output if self._holding else not ready):
+        while not self._over and (self._keeps_holding() if self._holding else not ready):
             try:
                 if self._cutoff < inf and self._now() >= self._cutoff:
                     self._over = True
@@ -156,6 +156,11 @@ class GuardedBody(JudgedBody):
         if self._attempt:
             self._attempt.end()
         self._body.abort()
+
+    def _keeps_holding(self) -> bool:
+        said = self.said
+        is_unseen = self._call.request.is_translated and not (said.text.tell() or said.refused or said.tools)
+        return self._holds_all or not self._had_output or is_unseen
 
     async def _receive(self, until: float) -> bool:
         """Wait for bytes, and say whether they completed a block."""

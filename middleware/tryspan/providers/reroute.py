@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.errors import Skipped
+from ..core.request import Target
 from ..http.proxy import CAPTURING, Captured, Wiring
 from ..middlewares.fallbacks import Fallback
 from ..middlewares.fallbacks.fallback import require_no_lost_middleware
@@ -22,7 +23,7 @@ class _FallbackClient(NamedTuple):
     seam: Seam
     client: Any
     """None: the one that made the call."""
-    provider: str
+    place: Target
     model: str | None
     api: Api | None
     """None: the caller's, whichever that is."""
@@ -57,7 +58,7 @@ class SdkRouter(TranslatingRouter):
         self._targets[id(fallback)] = _FallbackClient(
             seam,
             None if fallback.client is None else seam.wrapped(client, wiring),
-            seam.route_of("GET", base_url, provider).target.provider,
+            seam.route_of("GET", base_url, provider).target,
             fallback.model or (deployment if is_foreign else None),
             api,
         )
@@ -67,10 +68,10 @@ class SdkRouter(TranslatingRouter):
             return call
         return without_our_marks(call, self._seam.apis) if call.request.body is None else super().first(call)
 
-    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
+    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, Target]:
         target, own = self._targets[id(fallback)], dialect_of(call).api
         is_native = target.seam is self._seam and own in (None, target.api)
-        return None if is_native else target.api, target.provider
+        return None if is_native else target.api, target.place
 
     async def move(self, call: Call, fallback: Fallback) -> Call:
         target = self._targets[id(fallback)]
@@ -80,7 +81,7 @@ class SdkRouter(TranslatingRouter):
             fresh = await _captured(call, resend)
             is_alike = dialect_of(fresh).framing.is_sse == dialect_of(call).framing.is_sse
             return fresh if is_alike else fresh.replace(for_caller=partial(reframed_reply, call))
-        translation = translate(call, api, target.provider, model)
+        translation = translate(call, api, target.place, model)
         body = fallback.edited(translation.body)
         fresh = await _captured(call, partial(target.seam.post, target.client, call, translation.path, body))
         _share_timeouts(call, fresh, is_the_calls_own=self._seam.has_own_timeout(call))

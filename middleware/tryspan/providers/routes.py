@@ -22,8 +22,9 @@ from .openai import endpoints as openai
 _TABLES = (openai, anthropic, gemini)
 _HOSTS: list[Host] = [host for table in _TABLES for host in table.HOSTS]
 PROVIDERS = sorted({host.provider for host in _HOSTS})
-_APIS = {api.name: api for table in _TABLES for each in table.ENDPOINTS if (api := each.dialect.api)}
-APIS: list[Api] = list(_APIS.values())
+DIALECTS = {api.name: each.dialect for table in _TABLES for each in table.ENDPOINTS if (api := each.dialect.api)}
+"""By the name of their API."""
+APIS: list[Api] = [each.api for each in DIALECTS.values() if each.api]
 _REGISTERED: list[Endpoint] = []
 _IDEMPOTENT_METHODS = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
 

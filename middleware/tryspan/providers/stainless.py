@@ -103,19 +103,16 @@ class StainlessSeam(Seam):
         body = {name: value for name, value in body.items() if name in now or name not in native.body}
         body = {name: value for name, value in body.items() if type(value).__name__ not in ("Omit", "NotGiven")}
         body |= {name: value for name, value in now.items() if name not in native.body or native.body[name] != value}
-        headers, params = options.headers, options.params
-        if client is not None:
-            here, there = first.base_url, client.base_url
-            same_origin = (here.scheme, here.netloc) == (there.scheme, there.netloc)
-            keep = partial(without_keys, same_origin=True) if same_origin else for_another_host
-            headers, params = keep(headers or {}), keep(params or {})
+        headers, params = _passed_on(call, client, for_another_host)
         options = copy.copy(options)
         vars(options).update(json_data=edit({**body, "model": model}), extra_json=None, headers=headers, params=params)
         return self.unobserved(client or first).request(cast_to, options, **rest)
 
     def post(self, client: Any, call: Call, path: str, body: Json) -> Any:
         sender = self.unobserved(client or call.request.native.source[0])
-        return sender.post(self.version + path, body=body, cast_to=object, stream=call.stream)
+        headers, params = _passed_on(call, client, lambda _: {})  # those of another API mean nothing to another host
+        options = {"headers": {name: value for name, value in headers.items() if name != _RAW_HEADER}, "params": params}
+        return sender.post(self.version + path, body=body, cast_to=object, stream=call.stream, options=options)
 
     def has_own_timeout(self, call: Call) -> bool:
         return type(call.request.native.source[2].timeout).__name__ != "NotGiven"
@@ -170,6 +167,18 @@ class StainlessSeam(Seam):
     def provider_error(self, error: Error, httpx: Any, request: Any) -> Any:
         """What the SDK raises for an error event in a stream."""
         raise NotImplementedError
+
+
+def _passed_on(call: Call, client: Any, to_another_host: Callable[[Json], Json]) -> tuple[Json, Json]:
+    """Those of the call's own headers and query that go with it to `client`. None is the client that made it."""
+    first, _, options, _ = call.request.native.source
+    headers, params = dict(options.headers or {}), dict(options.params or {})
+    if client is None:
+        return headers, params
+    here, there = first.base_url, client.base_url
+    same_origin = (here.scheme, here.netloc) == (there.scheme, there.netloc)
+    keep = partial(without_keys, same_origin=True) if same_origin else to_another_host
+    return keep(headers), keep(params)
 
 
 def _require_asyncio() -> None:

@@ -33,7 +33,7 @@ class PartialToolCall:
 
 
 class Choice:
-    refused = is_commenting = False
+    refused = is_commenting = has_media = False
     answer_start = 0
     """Where the text goes on after the model's last commentary on its work."""
 

@@ -17,7 +17,7 @@ class Kind(StrEnum):
     REFUSAL = "response.refusal.delta"  # str
     REASONING = "response.reasoning.delta"  # str
     TOOL = "response.tool.delta"  # ToolPiece
-    OUTPUT = "response.output"  # any other output: media, or a tool that the provider runs
+    OUTPUT = "response.output"  # any other output, such as a tool that the provider runs; True if it is media
     RECAP = "response.recap"  # the whole answer once more, as a list of events
     USAGE = "response.usage"  # the provider's usage object, or some of its fields
     REASON = "response.finish_reason"  # Reason

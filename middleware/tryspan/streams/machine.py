@@ -154,6 +154,7 @@ class Machine:
             (),
             first.refusal.getvalue(),
             first.text.tell() if first.is_commenting else first.answer_start,
+            first.has_media,
         )
         if len(self._said) == 1:
             return outcome
@@ -242,6 +243,9 @@ class Machine:
         self._said[choice].refused = True
         self._said[choice].refusal.write(piece)
 
+    def _on_output(self, is_media: bool | None, choice: int) -> None:
+        self._said[choice].has_media |= bool(is_media)
+
     def _on_tool(self, piece: ToolPiece, choice: int) -> None:
         self._count(piece.id + piece.name + piece.arguments)
         self._chars -= self._said[choice].add_tool(piece)
@@ -308,6 +312,7 @@ _HANDLERS: dict[Kind, Callable[[Machine, Any, int], None]] = {
     Kind.REFUSAL: Machine._on_refusal,
     Kind.REASONING: Machine._on_reasoning,
     Kind.TOOL: Machine._on_tool,
+    Kind.OUTPUT: Machine._on_output,
     Kind.RECAP: Machine._on_recap,
     Kind.USAGE: Machine._on_usage,
     Kind.REASON: Machine._on_reason,

@@ -123,6 +123,48 @@ async def test_a_rate_limit_at_the_fallback_is_waited_out(pair):
     assert await pair.ask(pair.client(retry=Retry(max_attempts=2))) == "Hello"
 
 
+async def test_a_stream_that_is_cut_while_the_model_thinks_is_tried_again(to_chat):
+    thought = sse(chunk({"role": "assistant"}), chunk({"reasoning_content": "Hm"}), chunk({"reasoning_content": "m"}))
+    to_chat.provider.script(replies.http(content=thought), "Hello")
+    assert await to_chat.ask(to_chat.client(retry=Retry(max_attempts=2)), True) == "Hello"
+
+
+async def test_an_answer_of_hidden_thinking_alone_is_an_empty_one(to_claude):
+    start = {"type": "message_start", "message": {"id": "m", "content": [], "usage": {"input_tokens": 3}}}
+    signed = {"type": "content_block_delta", "index": 0, "delta": {"type": "signature_delta", "signature": "s"}}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}}
+    to_claude.provider.script(replies.http(content=sse(start, signed, end, {"type": "message_stop"})))
+    assert await to_claude.ask(to_claude.client(), True) == ""
+
+
+async def test_a_blank_answer_is_not_sent_back_to_anthropic(sync, provider, spans):
+    sdk, blank = Failover("anthropic", "chat", sync, provider, spans), [{"type": "text", "text": "\n"}]
+    provider.up("api.anthropic.com")
+    provider.script("Hello")
+    await sdk.answer(sdk.client(), False, [*MESSAGES, {"role": "assistant", "content": blank}, *MESSAGES])
+    assert provider.requests[0]["messages"] == MESSAGES * 2
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "moves"), [("anthropic", {"thread": "create"}, False), ("responses", {}, True)]
+)
+async def test_a_thread_does_not_begin_on_another_host_but_a_response_may(sync, provider, spans, api, fields, moves):
+    sdk = Failover(api, api, sync, provider, spans)
+    provider.always("Hello")
+    record = await sdk.record(sdk.client(sdk.fallback(assume_stateless=False)), extra_body=fields)
+    assert (bool(sdk.sent), bool(record.skipped)) == (moves, not moves)
+
+
+async def test_a_translated_call_keeps_its_headers_and_query_on_the_same_host_alone(to_claude):
+    provider, own = to_claude.provider, {"cf-aig-authorization": "gateway"}
+    provider.up("api.openai.com")
+    provider.script(faults.overloaded(), faults.overloaded(), "Hello")
+    client = to_claude.client(Fallback(api="responses"), to_claude.fallback())
+    await to_claude.ask(client, extra_headers=own, extra_query={"team": "a"})
+    kept = [("cf-aig-authorization" in each.headers, "team=a" in each.url) for each in provider.requests]
+    assert kept == [(True, True), (True, True), (False, False)]
+
+
 async def test_a_held_stream_is_translated_whole(pair):
     pair.provider.script(faults.cut_stream("Half an"), replies.tool_call("tide", {"port": "Cork"}, text="One moment."))
     client = pair.client(retry=Retry(max_attempts=2), stream=tryspan.StreamGuard(hold="all"))

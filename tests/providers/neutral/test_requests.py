@@ -153,10 +153,38 @@ def test_a_later_system_message_joins_the_instructions_and_blank_text_goes():
 
 
 @pytest.mark.parametrize(
-    ("provider", "field"), [("azure.ai.openai", "max_completion_tokens"), ("ollama", "max_tokens")]
+    ("url", "model", "field"),
+    [
+        ("https://api.openai.com/v1", "new", "max_completion_tokens"),
+        ("https://x.openai.azure.com", "mine", "max_completion_tokens"),
+        ("https://gateway.example", "openai/gpt-5", "max_completion_tokens"),
+        ("https://gateway.example", "o3-mini", "max_completion_tokens"),
+        ("http://localhost:1234/v1", "gpt-oss-20b", "max_tokens"),
+        ("http://localhost:1234/v1", "olmo2", "max_tokens"),
+        ("https://openrouter.ai/api/v1", "openai/gpt-5", "max_tokens"),
+    ],
 )
-def test_the_limit_has_the_name_that_the_vendor_heeds(provider, field):
-    assert translated("anthropic", "chat", provider, max_tokens=9)[field] == 9
+def test_the_limit_has_the_name_that_the_server_heeds(url, model, field):
+    written, target = translated("anthropic", "chat", max_tokens=7), route_of("POST", url, "openai").target
+    _, body = DIALECTS["chat"].api.address(written, model, False, target)
+    assert {name: value for name, value in body.items() if "tokens" in name} == {field: 7}
+
+
+def test_mistral_gets_ids_of_nine_characters():
+    history = [HI, calls("toolu_01a", "toolu_01b"), result("toolu_01a"), result("toolu_01b")]
+    _, asked, *results = translated("chat", "chat", "mistral", messages=history)["messages"]
+    ids = [each["id"] for each in asked["tool_calls"]]
+    assert ids == [each["tool_call_id"] for each in results] and len(set(ids)) == 2
+    assert all(len(each) == 9 and each.isalnum() for each in ids)
+
+
+def test_openai_gets_a_schema_in_the_form_that_it_takes():
+    schema = with_port({"$ref": "#/$defs/Port", "description": "Where"}) | {"$defs": {"Port": {"type": "string"}}}
+    tools = [{"name": "now", "input_schema": {"type": "object"}}]
+    body = translated("anthropic", "chat", output_format={"type": "json_schema", "schema": schema}, tools=tools)
+    port = dig(body, "response_format.json_schema.schema.properties.port")
+    assert port == {"anyOf": [{"$ref": "#/$defs/Port"}], "description": "Where"} != schema["properties"]["port"]
+    assert body["tools"][0]["function"]["parameters"] == {"type": "object", "properties": {}}
 
 
 @pytest.mark.parametrize(

@@ -198,7 +198,8 @@ def _without_translated(body: Json, content: bytes) -> Json | None:
     messages = as_dicts(body.get("messages")) if "thinking" in body or _BLANK_TEXT.search(content) else []
     if dig(body, "thinking.type") == "enabled" and _began_without_thinking(messages):
         changes["thinking"] = {"type": "disabled"}
-    if (kept := list(map(_without_blank_text, messages))) != messages:
+    kept = [each for each in map(_without_blank_text, messages) if each is not None]
+    if kept != messages:
         changes["messages"] = kept
     return changes
 
@@ -215,10 +216,12 @@ def _began_without_thinking(messages: list[Json]) -> bool:
     return is_without
 
 
-def _without_blank_text(message: Json) -> Json:
+def _without_blank_text(message: Json) -> Json | None:
     blocks = as_dicts(message.get("content")) if message.get("role") == "assistant" else []
     kept = [block for block in blocks if block.get("type") != "text" or not as_text(block.get("text")).isspace()]
-    return {**message, "content": kept} if 0 < len(kept) < len(blocks) else message
+    if len(kept) == len(blocks):
+        return message
+    return {**message, "content": kept} if kept else None
 
 
 MESSAGES = Api(

@@ -98,7 +98,7 @@ class GenerateContent(Dialect):
                 elif call := as_dict(part.get("functionCall")):
                     events.append((Kind.TOOL, _tool_piece(call, as_text(part.get("thoughtSignature"))), index))
                 elif any(part[name] for name in part.keys() - _NOT_OUTPUT):
-                    events.append((Kind.OUTPUT, None, index))
+                    events.append((Kind.OUTPUT, "inlineData" in part or "fileData" in part, index))
             if candidate.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
                 events.append(self.reason(candidate["finishReason"], index))
         if blocked := dig(data, "promptFeedback.blockReason"):

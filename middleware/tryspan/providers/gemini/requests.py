@@ -25,6 +25,7 @@ from ...core.prompt import (
     Reasoning,
     Text,
 )
+from ...core.request import Target
 from ...core.values import Json
 from ..neutral.api import Api
 from ..neutral.conversation import Conversation, Turn, arguments_of
@@ -206,13 +207,14 @@ def model_path(model: str, provider: str) -> str:
     return quote(model if "/" in model else f"models/{model}", safe="/@")
 
 
-def _address(body: Json, model: str, stream: bool, provider: str) -> tuple[str, Json]:
-    return f"/{model_path(model, provider)}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}", body
+def _address(body: Json, model: str, stream: bool, target: Target) -> tuple[str, Json]:
+    method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+    return f"/{model_path(model, target.provider)}:{method}", body
 
 
 def _root(path: str) -> str:
-    path = path.removesuffix("/openai").removesuffix("/models")
-    return path if re.search(r"/v\d\w*$", path) else f"{path}/v1beta"
+    path = path.removesuffix("/openai").removesuffix("/models").removesuffix("/publishers/google")
+    return path if re.search(r"/v\d\w*(/projects/[^/]+/locations/[^/]+)?$", path) else f"{path}/v1beta"
 
 
 GENERATE_CONTENT = Api(

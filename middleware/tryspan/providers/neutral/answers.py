@@ -19,7 +19,7 @@ from .streams import RewrittenBody
 from .writer import Writer
 
 _NOT_AN_OBJECT = Failure(Category.PROTOCOL, "the arguments of a tool call are not a JSON object")
-_NOTHING_LEFT = Failure(Category.PROTOCOL, "the answer holds only output that has no translation, such as an image")
+_NOTHING_LEFT = Failure(Category.PROTOCOL, "the answer is only an image or audio, which has no translation")
 _CHANGED = Failure(Category.PROTOCOL, "the provider changed a tool call that it had begun to send")
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
@@ -52,7 +52,7 @@ def _flaw_of(outcome: Outcome) -> Failure | None:
     """Why the translation of a target's completed answer would not be a completed answer."""
     if outcome.state is not State.COMPLETED:
         return None
-    if outcome.chunks and not (outcome.text or outcome.reasoning or outcome.tool_calls):
+    if outcome.has_media and not (outcome.text or outcome.tool_calls):
         return _NOTHING_LEFT
     calls = (each for each in outcome.tool_calls if each.is_function)
     return _NOT_AN_OBJECT if any(as_object(each.arguments) is None for each in calls) else None

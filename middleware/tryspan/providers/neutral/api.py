@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from ...core.request import Target
 from ...core.values import Json
 from .conversation import Conversation
 
@@ -18,8 +19,8 @@ class Api(NamedTuple):
     name: str
     write: Callable[[Conversation, str], Json]
     """The body for this provider, with no model. It takes from `hints` those that it sends, or raises `Skipped`."""
-    address: Callable[[Json, str, bool, str], tuple[str, Json]]
-    """From a body, the model, whether to stream and the provider: the path after the version, and the whole body."""
+    address: Callable[[Json, str, bool, Target], tuple[str, Json]]
+    """From a body, the model, whether to stream and the target: the path after the version, and the whole body."""
     base_url: str
     root: Callable[[str], str]
     """From the path of a base URL as a user may write it, what goes before the path of `address`."""
@@ -31,10 +32,12 @@ class Api(NamedTuple):
     """What a caller can do so that no later request names this one's answer."""
     without_translated: Callable[[Json, bytes], Json | None] = lambda body, content: None
     """The body with what its own provider would refuse of translated turns taken out. None if there is nothing."""
+    stores_unasked: bool = False
+    """It keeps every answer by default, so one that is kept is seldom named later."""
 
 
-def model_in_body(path: str) -> Callable[[Json, str, bool, str], tuple[str, Json]]:
-    def address(body: Json, model: str, stream: bool, _provider: str) -> tuple[str, Json]:
+def model_in_body(path: str) -> Callable[[Json, str, bool, Target], tuple[str, Json]]:
+    def address(body: Json, model: str, stream: bool, _target: Target) -> tuple[str, Json]:
         return path, {"model": model, **body, **({"stream": True} if stream else {})}
 
     return address

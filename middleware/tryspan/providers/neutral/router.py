@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 from ...core.call import Call
 from ...core.errors import Skipped
 from ...core.json_values import as_object, dumps
+from ...core.request import Target
 from ...core.values import Json
 from ...middlewares.fallbacks import Fallback, Router
 from ..dialect import Dialect
@@ -30,14 +31,14 @@ class Translation(NamedTuple):
         if not fresh.dialect.guarded:
             raise Skipped("its client sends to a path whose answers tryspan cannot read")
         return fresh.replace(
-            request=fresh.request.replace(dropped=tuple(sorted(self.conversation.hints))),
+            request=fresh.request.replace(is_translated=True, dropped=tuple(sorted(self.conversation.hints))),
             for_caller=partial(translated_reply, self.call, self.conversation),
         )
 
 
 class TranslatingRouter(Router):
-    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, str]:
-        """The API to translate to, or None to send the call as it is; and the provider."""
+    def api_of(self, call: Call, fallback: Fallback) -> tuple[Api | None, Target]:
+        """The API to translate to, or None to send the call as it is; and where it goes."""
         raise NotImplementedError
 
     def first(self, call: Call) -> Call:
@@ -47,16 +48,17 @@ class TranslatingRouter(Router):
         return self.api_of(call, fallback)[0] is not None
 
     def check(self, call: Call, fallback: Fallback, *, thoroughly: bool = False) -> None:
-        api, provider = self.api_of(call, fallback)
+        (api, target), own = self.api_of(call, fallback), dialect_of(call).api
         if api is None:
-            return super().check(call, fallback)
-        if (own := dialect_of(call).api) is None:
+            super().check(call, fallback)
+        elif own is None:
             raise Skipped("this kind of request is not translated")
-        if call.dialect.stores_reply(call.request.body or {}) and not fallback.assume_stateless:
-            raise Skipped(f"a later request may name this answer; {own.to_be_stateless}")
-        if thoroughly:
-            translate(call, api, provider, "")
-        return None
+        if own and call.dialect.stores_reply(call.request.body or {}) and not fallback.assume_stateless:
+            is_elsewhere = target.origin != call.target.origin and not own.stores_unasked
+            if api or is_elsewhere:
+                raise Skipped(f"a later request may name this answer; {own.to_be_stateless}")
+        if api and thoroughly:
+            translate(call, api, target, "")
 
 
 def dialect_of(call: Call) -> Dialect:
@@ -81,8 +83,8 @@ def without_our_marks(call: Call, apis: Iterable[Api]) -> Call:
     return call
 
 
-def translate(call: Call, api: Api, provider: str, model: str) -> Translation:
+def translate(call: Call, api: Api, target: Target, model: str) -> Translation:
     """Raises `Skipped` if some meaning would be lost."""
     conversation = Conversation(call.dialect.prompt(call.request.body or {}))
-    path, body = api.address(api.write(conversation, provider), model, call.stream, provider)
+    path, body = api.address(api.write(conversation, target.provider), model, call.stream, target)
     return Translation(call, path, body, conversation)

@@ -1,4 +1,4 @@
-"""Whether an API can enforce a JSON schema. A schema is sent as it is or not at all."""
+"""Whether an API can enforce a JSON schema. One that it cannot is never made weaker."""
 
 from __future__ import annotations
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Iterator
 
 from ...core.errors import Skipped
 from ...core.json_values import as_dict, as_dicts, as_text, dig
 from ...core.prompt import Foreign, Function, FunctionCall, FunctionResult, Media, Message, Part, Reasoning, Text
+from ...core.request import Target
 from ...core.values import Json
 from ..neutral.api import OUR_MARK, SIGNATURE, Api
 from ..neutral.conversation import Conversation, Turn
@@ -33,6 +36,7 @@ _PARTS = {kind: Fields(f"type {kind}", hints=_CACHING) for kind in ("text", "ref
 _IMAGE, _FILE = Fields("url", hints="detail"), Fields("file_data filename")
 _ROLES = ("system", "developer", "user", "assistant")
 _MAX_STOPS = 4
+_OPENAI_MODEL = re.compile(r"gpt-\d|\bo\d\b")  # as a gateway names it
 
 
 class ChatReader(shared.OpenAIReader):
@@ -97,6 +101,8 @@ class ChatReader(shared.OpenAIReader):
 
 def _write(conversation: Conversation, provider: str) -> Json:
     prompt = conversation.prompt
+    if provider == "mistral":
+        _shorten_ids(conversation)
     system = [{"role": "system", "content": "\n\n".join(conversation.instructions)}] * bool(conversation.instructions)
     body: Json = {"messages": [*system, *(message for turn in conversation.turns for message in _messages(turn))]}
     if functions := shared.functions_of(conversation):
@@ -109,11 +115,19 @@ def _write(conversation: Conversation, provider: str) -> Json:
         body["response_format"] = {"type": "json_object"}
     elif output:
         body["response_format"] = {"type": "json_schema", "json_schema": shared.schema_of(output, output.schema or {})}
-    if prompt.max_tokens is not None:  # OpenAI's newer models refuse the old name, and other vendors ignore the new
-        body["max_completion_tokens" if provider.endswith("openai") else "max_tokens"] = prompt.max_tokens
+    if prompt.max_tokens is not None:
+        body["max_tokens"] = prompt.max_tokens
     if len(prompt.stops) > _MAX_STOPS:
         raise Skipped(f"this API takes {_MAX_STOPS} stop sequences at most")
     return {**body, "stop": prompt.stops} if prompt.stops else body
+
+
+def _shorten_ids(conversation: Conversation) -> None:
+    """To the only form that Mistral takes: nine letters or digits."""
+    for turn in conversation.turns:
+        for part in (*turn.results, *turn.parts):
+            if isinstance(part, FunctionCall | FunctionResult):
+                part.id = hashlib.sha256(part.id.encode()).hexdigest()[:9]
 
 
 def _messages(turn: Turn) -> Iterator[Json]:
@@ -151,9 +165,15 @@ def _part(part: Text | Media) -> Json:
     return {"type": "file", "file": shared.file_of(part)}
 
 
-def _address(body: Json, model: str, stream: bool, provider: str) -> tuple[str, Json]:
+def _address(body: Json, model: str, stream: bool, target: Target) -> tuple[str, Json]:
+    # OpenAI's newer models refuse the old name of the limit, and many other servers ignore the new one.
+    is_openais = (
+        target.host.endswith("openai.com") or target.provider == "azure.ai.openai" or _OPENAI_MODEL.search(model)
+    )
+    if is_openais and target.provider.endswith("openai"):
+        body = {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
     streaming: Json = {"stream": True} if stream else {}
-    if stream and provider != "mistral":  # which refuses the field, and reports usage unasked
+    if stream and target.provider != "mistral":  # which refuses the field, and reports usage unasked
         streaming["stream_options"] = {"include_usage": True}
     return "/chat/completions", {"model": model, **body, **streaming}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.errors import Skipped
-from ...core.json_values import as_arguments, as_dict, as_text
+from ...core.json_values import as_arguments, as_dict, as_text, dumps, loads
 from ...core.prompt import Function, FunctionCall, FunctionResult, JsonOutput, Media, Part, Text
 from ...core.values import Json
 from ..neutral.conversation import Conversation, require_common_image
@@ -59,6 +59,9 @@ def functions_of(conversation: Conversation) -> list[Json]:
 
 def _function(function: Function) -> Json:
     parameters = object_schema(function.parameters)
+    parameters = (
+        parameters if "properties" in parameters else {**parameters, "properties": {}}
+    )  # which OpenAI insists on
     if function.strict:
         parameters = _enforced(parameters if function.parameters else {**parameters, "additionalProperties": False})
     described = {"description": function.description} if function.description else {}
@@ -82,8 +85,11 @@ def schema_of(output: JsonOutput, schema: Json) -> Json:
     }
 
 
-def _enforced(schema: Json) -> Json:
+def _enforced(given: Json) -> Json:
+    schema: Json = loads(dumps(given))  # a copy
     for node in nodes_of(schema):
+        if "$ref" in node and len(node) > 1 and node is not schema and "anyOf" not in node:
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]  # the same, in the form in which it may have a description
         require_closed(node)
         require_none_of(_NOT_ENFORCED, node)
         required = node.get("required")

@@ -186,4 +186,5 @@ RESPONSES = Api(
     "openai",
     to_be_stateless="pass store=False, or set assume_stateless=True",
     without_translated=_without_translated,
+    stores_unasked=True,
 )
