@@ -100,8 +100,7 @@ class StainlessSeam(Seam):
         first, cast_to, options, rest = native.source
         # The arguments, since a cloud client rewrites them on the wire; then what the middlewares changed.
         body = {**options.json_data, **(options.extra_json or {})}
-        body = {name: value for name, value in body.items() if name in now or name not in native.body}
-        body = {name: value for name, value in body.items() if type(value).__name__ not in ("Omit", "NotGiven")}
+        body = {name: value for name, value in _given(body).items() if name in now or name not in native.body}
         body |= {name: value for name, value in now.items() if name not in native.body or native.body[name] != value}
         headers, params = _passed_on(call, client, for_another_host)
         options = copy.copy(options)
@@ -111,7 +110,8 @@ class StainlessSeam(Seam):
     def post(self, client: Any, call: Call, path: str, body: Json) -> Any:
         sender = self.unobserved(client or call.request.native.source[0])
         headers, params = _passed_on(call, client, lambda _: {})  # those of another API mean nothing to another host
-        options = {"headers": {name: value for name, value in headers.items() if name != _RAW_HEADER}, "params": params}
+        headers.pop(_RAW_HEADER, None)
+        options = {"headers": _given(headers), "params": _given(params)}
         return sender.post(self.version + path, body=body, cast_to=object, stream=call.stream, options=options)
 
     def has_own_timeout(self, call: Call) -> bool:
@@ -167,6 +167,11 @@ class StainlessSeam(Seam):
     def provider_error(self, error: Error, httpx: Any, request: Any) -> Any:
         """What the SDK raises for an error event in a stream."""
         raise NotImplementedError
+
+
+def _given(fields: Json) -> Json:
+    """Without the marks for what is left out, which each SDK has of its own."""
+    return {name: value for name, value in fields.items() if type(value).__name__ not in ("Omit", "NotGiven")}
 
 
 def _passed_on(call: Call, client: Any, to_another_host: Callable[[Json], Json]) -> tuple[Json, Json]:

@@ -165,6 +165,16 @@ async def test_a_translated_call_keeps_its_headers_and_query_on_the_same_host_al
     assert kept == [(True, True), (True, True), (False, False)]
 
 
+@pytest.mark.parametrize(("caller", "target"), [("anthropic", "chat"), ("chat", "anthropic")])
+async def test_a_gateway_that_serves_both_sdks_gets_the_calls_headers(sync, provider, spans, caller, target):
+    sdk = Failover(caller, target, sync, provider, spans)
+    provider.script(faults.overloaded(), "Hello")
+    client = sdk.client(client=sdk.bare(base_url=f"https://{SECOND_HOST}/first"))
+    left_out = {"none": sdk.module.Omit()}
+    assert await sdk.ask(client, extra_headers={"x-team": "a", **left_out}, extra_query=left_out) == "Hello"
+    assert provider.requests[1].headers["x-team"] == "a" and "none" not in provider.requests[1].url
+
+
 async def test_a_held_stream_is_translated_whole(pair):
     pair.provider.script(faults.cut_stream("Half an"), replies.tool_call("tide", {"port": "Cork"}, text="One moment."))
     client = pair.client(retry=Retry(max_attempts=2), stream=tryspan.StreamGuard(hold="all"))
