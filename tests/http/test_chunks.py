@@ -1,5 +1,6 @@
 """Chunks that go around the HTTP parser arrive as they would have through it, however they are framed and split."""
 
+import asyncio
 import importlib
 import itertools
 import random
@@ -114,6 +115,40 @@ async def test_someone_elses_patch_runs_for_every_chunk(chat, monkeypatch, name)
     await chat.ask(client, True)
     assert len(runs) > len(FRAMES)
     await close(client)
+
+
+async def test_a_trace_of_httpcore_hears_of_a_read_that_fails(chat):
+    heard = []
+
+    def answer(http):
+        http.head(headers={"content-type": "text/event-stream"})
+        http.piece(FRAMES[0])
+        http.hang()
+
+    def trace(name, facts):
+        heard.append(name)
+        return None if chat.sync else asyncio.sleep(0)
+
+    def add_trace(request):
+        request.extensions["trace"] = trace
+        return None if chat.sync else asyncio.sleep(0)
+
+    with serve(answer) as server:
+        bare = chat.bare_at(server.url)
+        bare._client.event_hooks["request"].append(add_trace)
+        with pytest.raises(chat.TimeoutError):
+            await chat.ask(chat.wrap(bare, clock=None, retry=ONCE), True, timeout=0.5)
+        assert "http11.receive_response_body.failed" in heard
+        await close(bare)
+
+
+async def test_an_error_response_says_how_many_bytes_came(chat):
+    with serve(lambda http: (http.head(400), http.piece(b'{"error": "no"}'), http.piece(b""))) as server:
+        client = chat.wrap_at(server.url)
+        with pytest.raises(chat.module.BadRequestError) as caught:
+            await chat.ask(client)
+        assert caught.value.response.num_bytes_downloaded == 15
+        await close(client)
 
 
 async def test_the_connection_serves_the_next_call(chat):
