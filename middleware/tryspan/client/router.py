@@ -53,7 +53,7 @@ class ClientRouter(TranslatingRouter):
         provider, (plain, extra) = self._provider_of(fallback), _apart(call)
         if provider.api is not self._provider.api:
             self._hints_in(extra)
-            if provider.vendor != self._provider.vendor and not self._model_for(call, fallback):
+            if provider.target.provider != self._provider.target.provider and not self._model_for(call, fallback):
                 raise Skipped(f"{provider.name} has no model of that name, and no default")
         elif extra:  # only the request as it is sent shows what it names and what it may do
             native = self.first(call)

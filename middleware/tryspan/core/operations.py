@@ -15,7 +15,7 @@ from . import takeover
 from .clock import SYSTEM_CLOCK, Clock
 from .journal import Journal
 from .options import check_number, check_type
-from .spans import end_span, start_span
+from .spans import end_span, error_type_of, start_span
 from .spend.charges import total_of
 from .spend.limit import SpendLimit, limits_in
 from .values import CallRecord, Usage, total_usage
@@ -131,9 +131,8 @@ class Operation:
                     context.detach(tokens[1])
         except ValueError:
             pass  # a generator finished in another context, where there is nothing to undo
-        error_type = kind.__qualname__ if kind and issubclass(kind, Exception) else None
         if self._pid == os.getpid():  # a forked child leaves the span to its parent
-            end_span(self._span, {}, error_type, self._clock.time_ns())
+            end_span(self._span, {}, error_type_of(kind), self._clock.time_ns())
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

@@ -35,6 +35,11 @@ def start_span(
     return trace.INVALID_SPAN
 
 
+def error_type_of(kind: type[BaseException] | None) -> str | None:
+    """For a block that `kind` ended. A cancellation or an exit is no error."""
+    return kind.__qualname__ if kind and issubclass(kind, Exception) else None
+
+
 def end_span(span: trace.Span, attributes: Mapping[str, Any], error_type: str | None, time_ns: int) -> None:
     """The error's message stays out: it may quote a prompt or a key."""
     try:

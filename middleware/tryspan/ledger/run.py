@@ -18,13 +18,14 @@ from opentelemetry import trace
 from ..core import takeover
 from ..core.clock import SYSTEM_CLOCK
 from ..core.operations import CURRENT, span_attributes_of
+from ..core.options import is_async
 from ..core.spans import SCOPE
 from ..telemetry.tools import ToolSpan
 from .entry import LOST, NOT_DONE, Entry
 from .errors import KeyConflict, OutcomeUnknown, ResultNotStored, StillRunning, StoreError
 from .steps import Steps
 from .ticket import Ticket, inside_a_tool
-from .tool import Tool, is_async
+from .tool import Tool
 from .values import digest, encode, storable
 from .workers import Rank
 

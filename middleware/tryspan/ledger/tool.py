@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..core.options import is_async as is_async
+from ..core.options import is_async
 from .values import check_key, fingerprint, storable
 
 ToolFunction = Callable[..., Any]

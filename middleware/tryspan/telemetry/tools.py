@@ -14,7 +14,7 @@ from ..core.clock import SYSTEM_CLOCK
 from ..core.dialect import MAX_CHARS
 from ..core.operations import CURRENT, Operation, span_attributes_of
 from ..core.options import check_type, is_async
-from ..core.spans import SCOPE, end_span, start_span
+from ..core.spans import SCOPE, end_span, error_type_of, start_span
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,7 +57,7 @@ class ToolSpan:
         (span, token), self._open = self._open or (trace.INVALID_SPAN, None), None
         if token:
             context.detach(token)
-        end_span(span, self.attributes, kind.__qualname__ if kind and issubclass(kind, Exception) else None, _now())
+        end_span(span, self.attributes, error_type_of(kind), _now())
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

@@ -14,6 +14,7 @@ from typing import Any
 from jiter import from_json
 from pydantic_core import to_json
 
+from ...core.values import Json
 from ...http.exchange import EXCHANGE
 from ...http.shipped import is_shipped
 
@@ -28,7 +29,7 @@ def use_fast_encoder(module: Any) -> None:
     @wraps(original)
     def dumps(data: Any) -> Any:
         exchange = EXCHANGE.get()
-        if exchange is None or (written := _written(data)) is None:
+        if exchange is None or type(data) is not dict or (written := _written(data)) is None:
             return original(data)
         exchange.written = written
         return written[0]
@@ -36,7 +37,7 @@ def use_fast_encoder(module: Any) -> None:
     module.openapi_dumps = dumps
 
 
-def _written(data: Any) -> tuple[bytes, Any] | None:
+def _written(data: Json) -> tuple[bytes, Json] | None:
     """The JSON, and what it reads as. None unless that is `data` again, in the bytes that the SDK would write."""
     try:
         marshal.dumps(data)  # which takes built-in types alone, so that no iterator is used up
@@ -45,7 +46,7 @@ def _written(data: Any) -> tuple[bytes, Any] | None:
     except ValueError:
         return None
     has_tiny_float = b"0.0000" in content or _SHORT_EXPONENT.search(content)  # which Python spells as 1e-05
-    return (content, read) if type(data) is dict and read == data and not has_tiny_float else None
+    return (content, read) if read == data and not has_tiny_float else None
 
 
 def use_fast_parser(module: Any) -> None:

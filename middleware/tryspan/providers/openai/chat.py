@@ -163,8 +163,8 @@ class Chat(Dialect):
         if reasoning := as_text(delta.get("reasoning_content") or delta.get("reasoning")):
             events.append((Kind.REASONING, reasoning, index))
         elif (others := _OTHER_OUTPUT & delta.keys()) and any(is_filled(delta[name]) for name in others):
-            is_last = [name for name, value in as_dict(delta.get("audio")).items() if value] == ["expires_at"]
             # An audio stream has no finish reason: it ends by saying when the audio expires.
+            is_last = [name for name, value in as_dict(delta.get("audio")).items() if value] == ["expires_at"]
             is_media = is_filled(delta.get("audio")) or is_filled(delta.get("images"))
             events.append((Kind.REASON, _END_OF_AUDIO, index) if is_last else (Kind.OUTPUT, is_media, index))
 

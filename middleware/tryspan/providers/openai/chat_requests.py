@@ -167,10 +167,8 @@ def _part(part: Text | Media) -> Json:
 
 def _address(body: Json, model: str, stream: bool, target: Target) -> tuple[str, Json]:
     # OpenAI's newer models refuse the old name of the limit, and many other servers ignore the new one.
-    is_openais = (
-        target.host.endswith("openai.com") or target.provider == "azure.ai.openai" or _OPENAI_MODEL.search(model)
-    )
-    if is_openais and target.provider.endswith("openai"):
+    is_openais = target.host.endswith("openai.com") or _OPENAI_MODEL.search(model)
+    if target.provider == "azure.ai.openai" or (target.provider == "openai" and is_openais):
         body = {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
     streaming: Json = {"stream": True} if stream else {}
     if stream and target.provider != "mistral":  # which refuses the field, and reports usage unasked

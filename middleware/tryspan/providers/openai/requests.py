@@ -59,9 +59,8 @@ def functions_of(conversation: Conversation) -> list[Json]:
 
 def _function(function: Function) -> Json:
     parameters = object_schema(function.parameters)
-    parameters = (
-        parameters if "properties" in parameters else {**parameters, "properties": {}}
-    )  # which OpenAI insists on
+    if "properties" not in parameters:  # which OpenAI insists on
+        parameters = {**parameters, "properties": {}}
     if function.strict:
         parameters = _enforced(parameters if function.parameters else {**parameters, "additionalProperties": False})
     described = {"description": function.description} if function.description else {}
